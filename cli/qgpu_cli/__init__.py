@@ -1,0 +1,1 @@
+"""The `qgpu` command."""

@@ -1,0 +1,1 @@
+"""The operator: scheduler extender, admission and reconcilers."""

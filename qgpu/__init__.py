@@ -1,0 +1,1 @@
+"""What the operator, the device plugin and the CLI share."""

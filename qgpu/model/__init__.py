@@ -1,0 +1,1 @@
+"""Values and their parsers. No I/O."""
