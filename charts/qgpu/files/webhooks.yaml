@@ -1,0 +1,63 @@
+# The match conditions keep every other pod away, so an outage of the operator stops GPU pods alone.
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata: {name: qgpu}
+webhooks:
+  - name: pods.qgpu.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    clientConfig:
+      service: {name: qgpu-webhook, namespace: "${NAMESPACE}", path: /mutate-pod}
+    reinvocationPolicy: IfNeeded
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+    matchConditions:
+      - name: asks-for-a-gpu
+        expression: >-
+          [object.spec].exists(spec,
+          (spec.?containers.orValue([]) + spec.?initContainers.orValue([])).exists(container,
+          [container.?resources.?limits.orValue({}), container.?resources.?requests.orValue({})].exists(section,
+          section.exists(key, key.lowerAscii().contains('qgpu') || (${TRANSLATE_NVIDIA_GPU} && key == 'nvidia.com/gpu')))))
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata: {name: qgpu}
+webhooks:
+  - name: pods.qgpu.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    clientConfig:
+      service: {name: qgpu-webhook, namespace: "${NAMESPACE}", path: /validate-pod}
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+    matchConditions:
+      - name: asks-for-a-gpu
+        expression: >-
+          [object.spec].exists(spec,
+          (spec.?containers.orValue([]) + spec.?initContainers.orValue([])).exists(container,
+          [container.?resources.?limits.orValue({}), container.?resources.?requests.orValue({})].exists(section,
+          section.exists(key, key.lowerAscii().contains('qgpu') || (${TRANSLATE_NVIDIA_GPU} && key == 'nvidia.com/gpu')))))
+  - name: workloads.qgpu.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    clientConfig:
+      service: {name: qgpu-webhook, namespace: "${NAMESPACE}", path: /check-workload}
+    failurePolicy: Ignore # it only warns
+    timeoutSeconds: 3
+    rules:
+      - apiGroups: [apps]
+        apiVersions: [v1]
+        resources: [deployments, statefulsets, daemonsets, replicasets]
+        operations: [CREATE, UPDATE]
+      - {apiGroups: [batch], apiVersions: [v1], resources: [jobs, cronjobs], operations: [CREATE, UPDATE]}
+    matchConditions:
+      - name: asks-for-a-gpu
+        expression: >-
+          [object.spec.?jobTemplate.orValue(object).spec.template.spec].exists(spec,
+          (spec.?containers.orValue([]) + spec.?initContainers.orValue([])).exists(container,
+          [container.?resources.?limits.orValue({}), container.?resources.?requests.orValue({})].exists(section,
+          section.exists(key, key.lowerAscii().contains('qgpu') || (${TRANSLATE_NVIDIA_GPU} && key == 'nvidia.com/gpu')))))

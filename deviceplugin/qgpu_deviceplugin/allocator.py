@@ -1,0 +1,127 @@
+"""Allocate and PreStartContainer: gives each container the cards in its pod's annotation, or none.
+
+Each answer says whom it was meant for, and kubelet stores it in its checkpoint under the container
+that really asked. Comparing the two before the start needs no lock and no state of our own.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Collection
+from pathlib import Path
+
+import grpc
+
+from qgpu.kube import paths
+from qgpu.kube.api import Api, ApiError
+from qgpu.kube.objects import Pod
+from qgpu.kube.reading import pod_claim, pod_ref
+from qgpu.kube.retry import delays
+from qgpu.kubelet import deviceplugin_pb2 as pb
+from qgpu.kubelet import podresources_pb2, podresources_pb2_grpc
+from qgpu.kubelet.checkpoint import Entry, read_checkpoint
+from qgpu.kubelet.sockets import POD_RESOURCES_SOCKET, connect
+from qgpu.model.allocation import total
+from qgpu.model.cards import CORE_PER_CARD, Amount
+from qgpu.model.errors import QGPUError
+from qgpu_deviceplugin.answers import Runtime, granting, granting_nothing
+from qgpu_deviceplugin.inventory import Inventory
+from qgpu_deviceplugin.naming import Candidate, candidates
+
+log = logging.getLogger(__name__)
+
+_MEANT_FOR = "qgpu.io/meant-for"
+_AMBIGUITY_SECONDS = 1.2
+"""A rejected pod can look like a new one for up to a second, until its status reaches the API."""
+_OUTAGE_SECONDS = 60.0
+"""An error fails the pod for good, but waiting blocks every admission on the node."""
+
+
+class Allocator:
+    def __init__(
+        self, api: Api, node: str, kubelet_dir: Path, inventory: Inventory, runtime: Runtime
+    ) -> None:
+        self._api, self._node, self._kubelet_dir = api, node, kubelet_dir
+        self._inventory, self._runtime = inventory, runtime
+
+    async def allocate(self, id_count: int) -> pb.ContainerAllocateResponse:
+        checkpoint = read_checkpoint(self._kubelet_dir)
+        found, pods = await self._identify(id_count, checkpoint)
+        if not found:
+            # A restarted kubelet also asks for finished pods, and an error would turn them to Failed.
+            log.info("granted nothing: no pod is waiting for this", extra={"core": id_count})
+            return granting_nothing()
+        chosen = found[0]
+        answer = self._answer(chosen, pods, checkpoint)
+        answer.annotations[_MEANT_FOR] = f"{chosen.pod.metadata.uid}/{chosen.container}"
+        log.info(
+            "granted",
+            extra={
+                "pod": str(pod_ref(chosen.pod)),
+                "container": chosen.container,
+                "uuids": answer.envs["QGPU_UUIDS"],
+                "candidates": len(found),
+            },
+        )
+        return answer
+
+    def verify(self, ids: Collection[str]) -> None:
+        """Raises unless every answer stored for these IDs went to the container it was meant for."""
+        wanted = frozenset(ids)
+        # An init container's IDs are used again by later containers of its pod.
+        entries = [entry for entry in read_checkpoint(self._kubelet_dir) if entry.ids == wanted]
+        if not entries:
+            raise QGPUError("kubelet's checkpoint does not list this container's devices; delete the pod")
+        for entry in entries:
+            meant_for = pb.ContainerAllocateResponse.FromString(entry.answer).annotations.get(_MEANT_FOR)
+            if meant_for is None:
+                raise QGPUError(
+                    f"container {entry.container} was given no card, because its pod was not placed by qGPU; "
+                    "a static pod cannot use qGPU, so run it from a DaemonSet, and create any other pod again"
+                )
+            if meant_for != f"{entry.pod_uid}/{entry.container}":
+                raise QGPUError(f"container {entry.container} would get the card of another; delete the pod")
+
+    async def _identify(self, id_count: int, checkpoint: list[Entry]) -> tuple[list[Candidate], list[Pod]]:
+        begun, waits = time.monotonic(), delays(0.05, 0.4)
+        while True:
+            try:
+                listed = await self._pod_resources()
+                # A live list: our own watch can lag behind kubelet's.
+                pods = await self._api.items(paths.PODS, Pod, fieldSelector=f"spec.nodeName={self._node}")
+            except (ApiError, grpc.aio.AioRpcError) as error:
+                if time.monotonic() > begun + _OUTAGE_SECONDS:
+                    raise QGPUError(f"cannot tell which container is asking: {error}") from None
+            else:
+                found = candidates(id_count, pods, listed, checkpoint)
+                if len(found) <= 1 or time.monotonic() > begun + _AMBIGUITY_SECONDS:
+                    return found, pods
+            await asyncio.sleep(next(waits))
+
+    async def _pod_resources(self) -> list[podresources_pb2.PodResources]:
+        async with connect(self._kubelet_dir / POD_RESOURCES_SOCKET) as channel:
+            lister = podresources_pb2_grpc.PodResourcesListerStub(channel)
+            reply = await lister.List(podresources_pb2.ListPodResourcesRequest(), timeout=5)
+        return list(reply.pod_resources)
+
+    def _answer(
+        self, chosen: Candidate, pods: list[Pod], checkpoint: list[Entry]
+    ) -> pb.ContainerAllocateResponse:
+        claim = pod_claim(chosen.pod)
+        if claim is None or claim.unreadable:
+            cause = claim.unreadable if claim else "it is not bound"
+            raise QGPUError(f"pod {pod_ref(chosen.pod)} gets no card: {cause}; create it again")
+        admitted = {entry.pod_uid for entry in checkpoint} | {claim.pod.uid}
+        claims = (pod_claim(pod) for pod in pods if pod.metadata.uid in admitted)
+        used = total(charge for other in claims if other for charge in other.charges.items())
+        devices = []
+        for grant in claim.grants[chosen.container]:
+            device = self._inventory.device(grant.uuid)
+            if device is None:
+                raise QGPUError(
+                    f"pod {claim.pod} was placed on card {grant.uuid}, which this node no longer has"
+                )
+            if not used[grant.uuid].within(Amount(CORE_PER_CARD, device.memory_mib)):
+                raise QGPUError(f"pod {claim.pod} would overfill card {grant.uuid} to {used[grant.uuid]}")
+            devices.append(device)
+        return granting(self._runtime, claim.grants[chosen.container], devices)

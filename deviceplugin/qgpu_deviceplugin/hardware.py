@@ -1,0 +1,57 @@
+"""The one interface to the cards. NVML and simulated cards both implement it."""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from qgpu.kube.objects import Topology
+from qgpu.model.errors import QGPUError
+
+
+class NoDriver(QGPUError):
+    """No card can be asked anything at present."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Device:
+    uuid: str
+    index: int
+    model: str
+    memory_mib: int
+    """What can be handed out: the total less the driver's reserve."""
+    minor: int | None = None
+    """The N of /dev/nvidiaN, which need not be the index. A simulated card has none."""
+    topology: Topology = field(default_factory=Topology)
+    fault: Fault | None = None
+    needs_reset: bool | None = None
+    """Whether the driver asks for a reset or a reboot; None where it does not say."""
+
+
+@dataclass(frozen=True)
+class Scan:
+    devices: list[Device] = field(default_factory=list)
+    lost_indexes: frozenset[int] = frozenset()
+    """Cards that the driver still counts, but that do not answer, not even with their UUID."""
+
+
+@dataclass(frozen=True)
+class Xid:
+    uuid: str
+    code: int
+
+
+class Hardware(Protocol):
+    """Both methods block, and are called from one thread at a time."""
+
+    simulated: bool
+
+    def scan(self) -> Scan:
+        """Raises NoDriver."""
+
+    def wait_for_xids(self, seconds: float) -> list[Xid]:
+        """Errors reported since the last call; waits up to `seconds` if there are none."""

@@ -1,0 +1,68 @@
+"""Publishes `qgpu-memory` and the plugin's two conditions in the Node's status."""
+
+from qgpu.kube import paths, reading
+from qgpu.kube.api import STRATEGIC, Api, timestamp
+from qgpu.kube.objects import Condition, Node, find_condition
+from qgpu.model import names
+from qgpu.model.quantity import parse_quantity
+from qgpu_deviceplugin.hardware import Device
+
+
+async def publish(api: Api, node: Node, memory_mib: int, cards: list[Device], driver_error: str) -> None:
+    """An ID for each MiB would pass kubelet's message limit at four H100s, so memory is not a device."""
+    status: dict[str, object] = {}
+    stored = node.status
+    if {reading.amount(stored.capacity).memory_mib, reading.amount(stored.allocatable).memory_mib} != {
+        memory_mib
+    }:
+        status["capacity"] = status["allocatable"] = {names.MEMORY: str(memory_mib)}
+    changed = [
+        _stamped(wanted, last)
+        for wanted in (_readiness(cards, driver_error), _conflict(node))
+        if (last := find_condition(stored.conditions, wanted.type)) is None
+        or (last.status, last.reason, last.message) != (wanted.status, wanted.reason, wanted.message)
+    ]
+    if changed:
+        status["conditions"] = changed
+    if status:
+        await _patch(api, node.metadata.name, status)
+
+
+async def announce_stop(api: Api, node: str) -> None:
+    """kubelet rejects pods that arrive while the plugin is away, and takes seconds to say that it is."""
+    stopped = Condition(names.NODE_READY, "False", "PluginStopped", "The device plugin has stopped.")
+    await _patch(api, node, {"conditions": [_stamped(stopped, None)]})
+
+
+async def _patch(api: Api, node: str, status: dict[str, object]) -> None:
+    await api.patch(f"{paths.named(paths.NODES, node)}/status", {"status": status}, STRATEGIC)
+
+
+def _stamped(condition: Condition, last: Condition | None) -> dict[str, object]:
+    since = last.last_transition_time if last is not None and last.status == condition.status else timestamp()
+    fields = {key: getattr(condition, key) for key in ("type", "status", "reason", "message")}
+    return {**fields, "lastHeartbeatTime": timestamp(), "lastTransitionTime": since}
+
+
+def _readiness(cards: list[Device], driver_error: str) -> Condition:
+    healthy = sum(card.fault is None for card in cards)
+    if driver_error:
+        return Condition(names.NODE_READY, "False", "NoDriver", driver_error)
+    if not cards:
+        return Condition(names.NODE_READY, "False", "NoCards", "The driver finds no card; check nvidia-smi.")
+    count = f"{healthy} of {len(cards)} cards are healthy."
+    if not healthy:
+        return Condition(names.NODE_READY, "False", "NoHealthyCards", f"{count} See kubectl get gpus.")
+    return Condition(names.NODE_READY, "True", "CardsReady", count)
+
+
+def _conflict(node: Node) -> Condition:
+    if parse_quantity(node.status.allocatable.get(names.NVIDIA_GPU, 0)) > 0:
+        return Condition(
+            names.NODE_CONFLICT,
+            "True",
+            "CardsOfferedTwice",
+            f"This node also offers {names.NVIDIA_GPU}, so a card can be handed out twice; "
+            "stop the other device plugin here.",
+        )
+    return Condition(names.NODE_CONFLICT, "False", "SolePlugin", f"Nothing offers {names.NVIDIA_GPU} here.")

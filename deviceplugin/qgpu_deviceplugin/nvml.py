@@ -1,0 +1,184 @@
+"""Real cards, through NVIDIA's management library."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Callable
+from typing import Any
+
+import pynvml
+
+from qgpu.kube.objects import Link, Topology
+from qgpu.model.resources import MIB
+from qgpu_deviceplugin.hardware import Device, Fault, NoDriver, Scan, Xid
+
+log = logging.getLogger(__name__)
+
+_LINK_TYPES = {
+    pynvml.NVML_TOPOLOGY_INTERNAL: "PCIeSwitch",
+    pynvml.NVML_TOPOLOGY_SINGLE: "PCIeSwitch",
+    pynvml.NVML_TOPOLOGY_MULTIPLE: "PCIeSwitch",
+    pynvml.NVML_TOPOLOGY_HOSTBRIDGE: "NUMANode",
+    pynvml.NVML_TOPOLOGY_NODE: "NUMANode",
+}
+_UNSUPPORTED = (
+    pynvml.NVML_ERROR_NOT_SUPPORTED,
+    pynvml.NVML_ERROR_FUNCTION_NOT_FOUND,
+    pynvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH,
+)
+
+
+def _optional(query: Callable[..., Any], *arguments: Any) -> Any:
+    """None where this card or driver lacks the query."""
+    try:
+        return query(*arguments)
+    except pynvml.NVMLError as error:
+        if error.value in _UNSUPPORTED:
+            return None
+        raise
+
+
+def _advisory(query: Callable[..., Any], *arguments: Any) -> Any:
+    """None on any failure, for answers that a card can serve without."""
+    try:
+        return query(*arguments)
+    except pynvml.NVMLError:
+        return None
+
+
+class Nvml:
+    simulated = False
+
+    def __init__(self) -> None:
+        self._started = False
+        self._events: Any = None
+        self._watched: set[str] = set()
+        self._topology: dict[str, Topology] = {}
+        self._silent: set[int] = set()
+
+    def scan(self) -> Scan:
+        try:
+            if not self._started:
+                pynvml.nvmlInit()
+                self._started = True
+                self._events = _advisory(pynvml.nvmlEventSetCreate)
+            count = pynvml.nvmlDeviceGetCount()
+        except pynvml.NVMLError as error:
+            self._stop()
+            raise NoDriver(
+                f"NVML is not available ({error}); install the NVIDIA driver and container toolkit, "
+                "and run the plugin under the NVIDIA runtime (the chart's plugin.runtimeClassName)"
+            ) from None
+        handles = self._handles(count)
+        if handles.keys() != self._topology.keys():
+            self._topology = {uuid: _topology(uuid, handles) for uuid in handles}
+        self._watched &= handles.keys()  # a card that comes back needs registering again
+        devices = []
+        for uuid, (index, handle) in handles.items():
+            try:
+                devices.append(self._describe(uuid, index, handle))
+            except pynvml.NVMLError as error:
+                self._note_silent(index, error)
+            else:
+                self._silent.discard(index)
+                self._watch(uuid, handle)
+        return Scan(devices, frozenset(range(count)) - {device.index for device in devices})
+
+    def wait_for_xids(self, seconds: float) -> list[Xid]:
+        xids: list[Xid] = []
+        if not self._watched:
+            time.sleep(seconds)
+            return xids
+        try:
+            while len(xids) < 100:
+                event = pynvml.nvmlEventSetWait_v2(self._events, 0 if xids else int(seconds * 1000))
+                # A card that has fallen off the bus cannot be asked its UUID; polling finds it lost.
+                uuid = _advisory(pynvml.nvmlDeviceGetUUID, event.device)
+                xids.append(Xid(uuid or "", event.eventData))
+        except pynvml.NVMLError as error:
+            if error.value != pynvml.NVML_ERROR_TIMEOUT:
+                time.sleep(seconds)  # it failed at once, and will again
+        return xids
+
+    def _handles(self, count: int) -> dict[str, tuple[int, Any]]:
+        handles = {}
+        for index in range(count):
+            try:
+                handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+                handles[pynvml.nvmlDeviceGetUUID(handle)] = (index, handle)
+            except pynvml.NVMLError as error:
+                self._note_silent(index, error)
+        return handles
+
+    def _note_silent(self, index: int, error: Exception) -> None:
+        if index not in self._silent:
+            self._silent.add(index)
+            log.warning("a card does not answer", extra={"index": index, "error": str(error)})
+
+    def _describe(self, uuid: str, index: int, handle: Any) -> Device:
+        memory_mib, fault = _usable_memory_mib(handle), None
+        mig = _optional(pynvml.nvmlDeviceGetMigMode, handle)
+        if mig is not None and mig[0] == pynvml.NVML_DEVICE_MIG_ENABLE:
+            fault = Fault(
+                "MIGEnabled", f"it is in MIG mode; turn that off with: nvidia-smi -i {index} -mig 0"
+            )
+        elif not memory_mib:
+            fault = Fault(
+                "NoMemoryFigure", "the driver gives no memory size; unified memory is not supported"
+            )
+        return Device(
+            uuid,
+            index,
+            pynvml.nvmlDeviceGetName(handle),
+            memory_mib,
+            _optional(pynvml.nvmlDeviceGetMinorNumber, handle),
+            self._topology[uuid],
+            fault,
+            _needs_reset(handle),
+        )
+
+    def _watch(self, uuid: str, handle: Any) -> None:
+        if self._events is not None and uuid not in self._watched:
+            with contextlib.suppress(pynvml.NVMLError):  # without events, polling still finds a lost card
+                pynvml.nvmlDeviceRegisterEvents(handle, pynvml.nvmlEventTypeXidCriticalError, self._events)
+                self._watched.add(uuid)
+
+    def _stop(self) -> None:
+        if self._events is not None:
+            _advisory(pynvml.nvmlEventSetFree, self._events)
+        if self._started:
+            _advisory(pynvml.nvmlShutdown)
+        self._started, self._events = False, None
+        self._watched.clear()
+
+
+def _usable_memory_mib(handle: Any) -> int:
+    try:
+        if (memory := _optional(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)) is not None:
+            return int(memory.total - memory.reserved) // MIB
+        memory = _optional(pynvml.nvmlDeviceGetMemoryInfo, handle)  # drivers before 510 do not name a reserve
+    except pynvml.NVMLError_NoPermission:  # a card in MIG mode tells only privileged callers
+        return 0
+    return int(memory.total) // MIB if memory is not None else 0
+
+
+def _needs_reset(handle: Any) -> bool | None:
+    fields = _advisory(pynvml.nvmlDeviceGetFieldValues, handle, [pynvml.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION])
+    if fields is None or fields[0].nvmlReturn != pynvml.NVML_SUCCESS:
+        return None
+    return bool(fields[0].value.uiVal != pynvml.NVML_GPU_RECOVERY_ACTION_NONE)
+
+
+def _topology(uuid: str, handles: dict[str, tuple[int, Any]]) -> Topology:
+    own = handles[uuid][1]
+    links = tuple(Link(peer, _link_type(own, other)) for peer, (_, other) in handles.items() if peer != uuid)
+    # The first set bit of the memory affinity is the nearest NUMA node.
+    mask = _advisory(pynvml.nvmlDeviceGetMemoryAffinity, own, 1, pynvml.NVML_AFFINITY_SCOPE_NODE)
+    return Topology((mask[0] & -mask[0]).bit_length() - 1 if mask and mask[0] else None, links)
+
+
+def _link_type(one: Any, other: Any) -> str:
+    nvlink = _advisory(pynvml.nvmlDeviceGetP2PStatus, one, other, pynvml.NVML_P2P_CAPS_INDEX_NVLINK)
+    if nvlink == pynvml.NVML_P2P_STATUS_OK:
+        return "NVLink"
+    return _LINK_TYPES.get(_advisory(pynvml.nvmlDeviceGetTopologyCommonAncestor, one, other), "System")

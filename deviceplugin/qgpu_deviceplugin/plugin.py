@@ -1,0 +1,129 @@
+"""Wires the plugin's parts together: hardware in; kubelet's IDs, GPU objects and node status out."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from pathlib import Path
+
+from aiohttp import web
+
+from qgpu.kube import paths
+from qgpu.kube.api import Api, ApiError
+from qgpu.kube.objects import Node, Pod
+from qgpu.kube.reading import pod_claim
+from qgpu.kube.retry import persist
+from qgpu.kube.watch import Mirror
+from qgpu.kubelet.checkpoint import read_checkpoint
+from qgpu.model.allocation import total
+from qgpu.model.cards import Amount
+from qgpu.model.errors import QGPUError
+from qgpu.service import running, wait_for
+from qgpu.web import serving
+from qgpu_deviceplugin import node_status
+from qgpu_deviceplugin.allocator import Allocator
+from qgpu_deviceplugin.capacity import device_ids, on_offer
+from qgpu_deviceplugin.gpu_objects import GPUObjects
+from qgpu_deviceplugin.hardware import Device, Hardware, NoDriver, Scan
+from qgpu_deviceplugin.host_state import HostState
+from qgpu_deviceplugin.inventory import Inventory
+from qgpu_deviceplugin.kubelet_server import KubeletServer
+from qgpu_deviceplugin.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 2.0
+_HUNG_DRIVER_SECONDS = 60.0
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+
+
+class Plugin:
+    def __init__(self, api: Api, hardware: Hardware, settings: Settings) -> None:
+        self._api, self._hardware, self._settings = api, hardware, settings
+        node = settings.node
+        boot_id = _BOOT_ID.read_text().strip() if _BOOT_ID.exists() else ""
+        self._inventory = Inventory(HostState(settings.state_dir), settings.health, boot_id)
+        self._wake = asyncio.Event()
+        self._objects = GPUObjects(api, node, self._inventory, hardware.simulated, self._wake.set)
+        self._nodes = Mirror(api, paths.NODES, Node, self._changed, fieldSelector=f"metadata.name={node}")
+        self._pods = Mirror(api, paths.PODS, Pod, self._changed, fieldSelector=f"spec.nodeName={node}")
+        allocator = Allocator(api, node, settings.kubelet_dir, self._inventory, settings.runtime)
+        self._kubelet = KubeletServer(settings.kubelet_dir, allocator)
+        self._polled_at = time.monotonic()
+
+    async def run(self) -> None:
+        mirrors = (self._objects.mirror, self._nodes, self._pods)
+        async with contextlib.AsyncExitStack() as stack:
+            if port := self._settings.probe_port:
+                probes = [web.get("/healthz", self._alive), web.get("/readyz", self._ready)]
+                await stack.enter_async_context(serving(probes, "0.0.0.0", port))
+            await self._poll(0)
+            await stack.enter_async_context(running(self._keep_polling(), *(m.run() for m in mirrors)))
+            for mirror in mirrors:
+                await mirror.synced.wait()
+            self._advertise()  # before registering, so that kubelet never sees held IDs missing
+            await stack.enter_async_context(running(self._kubelet.run()))
+            stack.push_async_callback(self._withdraw)
+            while True:
+                await persist("publish the cards", self._publish)
+                await asyncio.sleep(0.1)  # a burst of pods is one round
+                await wait_for(self._wake, _POLL_SECONDS)
+
+    def _changed(self, old: object, new: object) -> None:
+        self._wake.set()
+
+    async def _keep_polling(self) -> None:
+        while True:
+            await self._poll(_POLL_SECONDS)
+
+    async def _poll(self, wait_seconds: float) -> None:
+        xids = await asyncio.to_thread(self._hardware.wait_for_xids, wait_seconds)
+        try:
+            scan, driver_error = await asyncio.to_thread(self._hardware.scan), ""
+        except NoDriver as error:
+            scan, driver_error = Scan(), str(error)
+            if driver_error != self._inventory.driver_error:
+                log.error(driver_error)
+        self._inventory.update(scan, xids, time.time(), driver_error)
+        self._polled_at = time.monotonic()
+        self._wake.set()
+
+    def _advertise(self) -> tuple[list[Device], Amount]:
+        claims = [claim for pod in self._pods.objects.values() if (claim := pod_claim(pod))]
+        used = total(charge for claim in claims for charge in claim.charges.items())
+        cards = self._inventory.cards(held=used)
+        offer = on_offer(cards, used)
+        live = {claim.pod.uid for claim in claims}
+        try:
+            entries = read_checkpoint(self._settings.kubelet_dir)
+        except QGPUError as error:
+            log.error(str(error))
+            entries = []
+        held = {device for entry in entries if entry.pod_uid in live for device in entry.ids}
+        self._kubelet.advertise(device_ids(len(cards), offer.core, held))
+        return cards, offer
+
+    async def _publish(self) -> None:
+        cards, offer = self._advertise()
+        node = self._nodes.objects.get(self._settings.node)
+        if node is not None:
+            await self._objects.reconcile(node, cards)
+            await node_status.publish(self._api, node, offer.memory_mib, cards, self._inventory.driver_error)
+
+    async def _withdraw(self) -> None:
+        """Closes the node to new pods, and serves those already on their way for a moment longer."""
+        with contextlib.suppress(ApiError, TimeoutError):
+            await asyncio.wait_for(node_status.announce_stop(self._api, self._settings.node), 2)
+            await asyncio.sleep(1)
+        self._kubelet.advertise({})  # or kubelet would go on showing our capacity for five minutes
+        await asyncio.sleep(0.1)
+
+    async def _alive(self, _: web.Request) -> web.Response:
+        if time.monotonic() > self._polled_at + _HUNG_DRIVER_SECONDS:
+            raise web.HTTPServiceUnavailable(text="a call to the driver has not returned")
+        return web.Response(text="ok")
+
+    async def _ready(self, _: web.Request) -> web.Response:
+        if not self._kubelet.connected:
+            raise web.HTTPServiceUnavailable(text="not registered with kubelet")
+        return web.Response(text="ok")

@@ -1,0 +1,71 @@
+"""The device plugin's command line."""
+
+import argparse
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from qgpu.model.handover import Handover
+from qgpu.service import LOG_LEVELS
+from qgpu_deviceplugin.answers import Runtime
+from qgpu_deviceplugin.inventory import HealthRules
+
+
+@dataclass(frozen=True)
+class Settings:
+    node: str
+    kubelet_dir: Path
+    state_dir: Path
+    simulate: Path | None
+    runtime: Runtime
+    health: HealthRules
+    probe_port: int | None
+    log_level: str
+
+
+def xid_list(text: str) -> frozenset[int]:
+    return frozenset(int(code) for code in text.split(",") if code.strip())
+
+
+def parse_settings() -> Settings:
+    parser = argparse.ArgumentParser(
+        prog="qgpu-device-plugin",
+        description="Finds this node's cards and hands them to containers.",
+        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
+    )
+    add = parser.add_argument
+    runtime, health = Runtime(), HealthRules()
+    add("--node", default=os.environ.get("NODE_NAME"), help="this node's name; NODE_NAME sets it too")
+    add("--kubelet-dir", type=Path, default="/var/lib/kubelet", help="kubelet's --root-dir")
+    add("--state-dir", type=Path, default="/var/lib/qgpu", help="for cordons and fatal Xids")
+    add(
+        "--simulate", type=Path, metavar="FILE", help="offer the cards in this JSON list instead of real ones"
+    )
+    add(
+        "--handover",
+        type=Handover,
+        choices=Handover,
+        default=runtime.handover,
+        help="how cards are passed on",
+    )
+    add("--host-dev", type=Path, default=runtime.host_dev, help="the driver's device nodes, on the host")
+    add("--local-dev", type=Path, default=runtime.local_dev, help="the same directory, in this container")
+    add("--cdi-kind", default=runtime.cdi_kind, help="the kind in the node's CDI specification")
+    ignored = ",".join(map(str, sorted(health.ignored_xids)))
+    add("--ignored-xids", type=xid_list, default=ignored, help="Xids that leave a card healthy")
+    add("--xid-quiet-seconds", type=float, default=health.quiet_seconds, help="before a card can recover")
+    add("--probe-port", type=int, help="serves /healthz and /readyz")
+    add("--log-level", choices=LOG_LEVELS, default="info", help="of the JSON log on stderr")
+    given = parser.parse_args()
+    if not given.node:
+        parser.error("give this node's name with --node or NODE_NAME")
+    return Settings(
+        given.node,
+        given.kubelet_dir,
+        given.state_dir,
+        given.simulate,
+        Runtime(given.handover, given.host_dev, given.local_dev, given.cdi_kind),
+        HealthRules(given.ignored_xids, given.xid_quiet_seconds),
+        given.probe_port,
+        given.log_level,
+    )

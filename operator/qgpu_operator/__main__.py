@@ -1,0 +1,24 @@
+"""`qgpu-operator`."""
+
+from qgpu.kube.api import Api
+from qgpu.service import run_service
+from qgpu_operator.handlers import run_operator
+from qgpu_operator.settings import Settings, parse_settings
+from qgpu_operator.uninstall import clean_nodes
+
+
+async def _run(settings: Settings) -> None:
+    async with Api() as api:
+        if settings.clean_nodes:
+            await clean_nodes(api, settings.namespace)
+        else:
+            await run_operator(api, settings)
+
+
+def main() -> None:
+    settings = parse_settings()
+    run_service(_run(settings), settings.log_level)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,84 @@
+"""The AdmissionReview protocol."""
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from qgpu.model.errors import InvalidInput
+from qgpu.web import json_response, read_json
+from qgpu_operator.admission.pods import NewPod, Workload
+from qgpu_operator.admission.review import Review, Rules, review_pod
+
+T = TypeVar("T")
+
+
+class Asked(msgspec.Struct, Generic[T]):
+    uid: str
+    namespace: str
+    object: T
+
+
+class AdmissionReview(msgspec.Struct, Generic[T]):
+    request: Asked[T]
+
+
+class Webhooks:
+    def __init__(self, rules: Rules, has_memory_quota: Callable[[str], bool]) -> None:
+        self._rules, self._has_memory_quota = rules, has_memory_quota
+        self.routes = [
+            web.post("/mutate-pod", self._route(AdmissionReview[NewPod], self.mutate_pod)),
+            web.post("/validate-pod", self._route(AdmissionReview[NewPod], self.validate_pod)),
+            web.post("/check-workload", self._route(AdmissionReview[Workload], self.check_workload)),
+        ]
+
+    def mutate_pod(self, asked: Asked[NewPod]) -> dict[str, Any]:
+        try:
+            review = self._review(asked.object, asked.namespace)
+        except InvalidInput as error:
+            return _denied(str(error))
+        patch = {"patchType": "JSONPatch", "patch": msgspec.json.encode(review.patch)} if review.patch else {}
+        return {**_allowed(review.warnings), **patch}
+
+    def validate_pod(self, asked: Asked[NewPod]) -> dict[str, Any]:
+        """Runs after every mutating webhook, so it sees the pod as it will be stored."""
+        try:
+            review = self._review(asked.object, asked.namespace)
+        except InvalidInput as error:
+            return _denied(str(error))
+        if review.patch:
+            return _denied(
+                f"another webhook changed {review.patch[0]['path']} after qGPU's; exempt GPU pods from it"
+            )
+        return _allowed([])
+
+    def check_workload(self, asked: Asked[Workload]) -> dict[str, Any]:
+        """Only warns: the faults of a template would otherwise show up late, in its controller's events."""
+        try:
+            return _allowed(self._review(asked.object.template, asked.namespace).warnings)
+        except InvalidInput as error:
+            return _allowed([f"its pods will be refused: {error}"])
+
+    def _review(self, pod: NewPod, namespace: str) -> Review:
+        return review_pod(pod, namespace, self._rules, self._has_memory_quota(namespace))
+
+    @staticmethod
+    def _route(kind: type[AdmissionReview[T]], answer: Callable[[Asked[T]], dict[str, Any]]) -> Handler:
+        async def handle(request: web.Request) -> web.Response:
+            asked = (await read_json(request, kind)).request
+            response = {"uid": asked.uid, **answer(asked)}
+            return json_response(
+                {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
+            )
+
+        return handle
+
+
+def _allowed(warnings: list[str]) -> dict[str, Any]:
+    return {"allowed": True, "warnings": [f"qGPU: {warning}" for warning in warnings]}
+
+
+def _denied(message: str) -> dict[str, Any]:
+    return {"allowed": False, "status": {"code": 400, "message": message}}

@@ -1,0 +1,97 @@
+"""What kopf runs: start-up, shutdown, the liveness probe, and the handlers of the two CRDs.
+
+Only `on.event` is used, because kopf's other handlers leave finalizers and annotations on objects.
+"""
+
+import asyncio
+import itertools
+import logging
+from typing import Any
+
+import kopf
+
+from qgpu.kube import paths
+from qgpu.kube.api import Api
+from qgpu.kube.watch import WATCH_SECONDS
+from qgpu.model.errors import QGPUError
+from qgpu_operator.runtime import Runtime
+from qgpu_operator.settings import Settings
+
+
+async def run_operator(api: Api, settings: Settings) -> None:
+    runtime = Runtime(api, settings)
+    stop = asyncio.Event()
+    registry = kopf.OperatorRegistry()
+    work: list[asyncio.Task[None]] = []
+
+    @kopf.on.login(registry=registry)
+    async def login(**_: Any) -> kopf.ConnectionInfo:
+        scheme, _space, token = (await api.authorization() or "").partition(" ")
+        found = api.configuration
+        return kopf.ConnectionInfo(
+            server=found.host,
+            ca_path=found.ssl_ca_cert,
+            insecure=not found.verify_ssl,
+            scheme=scheme or None,
+            token=token or None,
+            certificate_path=found.cert_file,
+            private_key_path=found.key_file,
+        )
+
+    @kopf.on.startup(registry=registry)
+    async def start(**_: Any) -> None:
+        work.append(asyncio.create_task(runtime.run()))
+        work[0].add_done_callback(lambda _: stop.set())
+
+    @kopf.on.probe(id="leading", registry=registry)
+    async def leading(**_: Any) -> bool:
+        return runtime.leadership.term is not None
+
+    @kopf.on.event(paths.GROUP, paths.VERSION, "gpus", registry=registry)
+    async def reconcile_gpu(event: kopf.RawEvent, **_: Any) -> None:
+        gpu = event["object"]
+        if event["type"] == "DELETED":
+            runtime.gpus.forget(gpu["metadata"]["name"])
+        else:
+            runtime.gpus.observe(gpu["metadata"]["name"], gpu["spec"]["nodeName"], gpu.get("status", {}))
+
+    @kopf.on.event(paths.GROUP, paths.VERSION, "schedulingpolicies", registry=registry)
+    async def reconcile_policy(**_: Any) -> None:
+        runtime.policies.wake()
+
+    @kopf.on.cleanup(registry=registry)
+    async def finish(**_: Any) -> None:
+        work[0].cancel()
+        await asyncio.wait(work)
+
+    logging.getLogger("kopf").setLevel(logging.DEBUG if settings.log_level == "debug" else logging.WARNING)
+    await kopf.operator(
+        registry=registry,
+        settings=_kopf_settings(),
+        clusterwide=True,
+        standalone=True,  # peering is no lock; see leadership.py
+        liveness_endpoint=f"http://{settings.address}:{settings.liveness_port}/healthz",
+        stop_flag=stop,
+    )
+    for task in work:
+        if not task.cancelled():
+            raise task.exception() or QGPUError("the operator's work ended by itself")
+
+
+class _Forever:
+    """Back-off delays that never run out, because kopf gives up on a watch when they do."""
+
+    def __iter__(self) -> "itertools.chain[float]":
+        return itertools.chain([0.2, 0.5, 1.0], itertools.repeat(3.0))
+
+
+def _kopf_settings() -> kopf.OperatorSettings:
+    settings = kopf.OperatorSettings()
+    settings.posting.enabled = False
+    settings.scanning.disabled = True  # it would need the right to read every CRD
+    settings.networking.error_backoffs = _Forever()
+    settings.networking.request_timeout = 60
+    settings.watching.server_timeout = WATCH_SECONDS
+    settings.watching.client_timeout = WATCH_SECONDS + 5
+    settings.watching.chunk_size = 500
+    return settings

@@ -1,0 +1,146 @@
+"""Decides when this replica may write, and makes sure that an earlier leader no longer can.
+
+The replica whose kube-scheduler holds the scheduler's Lease leads. A Lease alone does not stop a
+leader that was paused just before a write, so:
+
+- every Binding carries the pod's resourceVersion, read *before* `still_leads` is asked;
+- a new leader touches every unbound pod, and only then reads all pods afresh and starts to bind.
+
+An old leader's Binding thus either lands before the touch, and is read, or fails its precondition.
+"""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from qgpu.kube import paths
+from qgpu.kube.api import Api, ApiError
+from qgpu.kube.objects import Lease, Pod
+from qgpu.kube.reading import pod_ref
+from qgpu.kube.retry import persist
+from qgpu.kube.watch import Mirror
+from qgpu.model import names
+from qgpu.model.errors import QGPUError
+from qgpu.service import running
+from qgpu_operator.cluster import OUR_PODS, Cluster
+from qgpu_operator.touch import touch
+
+log = logging.getLogger(__name__)
+
+_TAKEOVER_WAIT_SECONDS = 3
+_TOUCHES_AT_ONCE = 16
+
+
+class Term(NamedTuple):
+    lease_uid: str
+    holder: str
+    transitions: int
+
+
+class NotLeading(QGPUError):
+    def __init__(self) -> None:
+        super().__init__("this replica of the operator does not lead, or is still catching up")
+
+
+class Leadership:
+    def __init__(self, api: Api, cluster: Cluster, namespace: str, hostname: str) -> None:
+        self.term: Term | None = None
+        """Set once this replica leads and has caught up."""
+        self.listeners: list[Callable[[], None]] = []
+        """Each is called at the start of a term."""
+        self._api, self._cluster, self._hostname = api, cluster, hostname
+        self._path = paths.named(paths.leases(namespace), names.SCHEDULER)
+        self._lease = Mirror(
+            api,
+            paths.leases(namespace),
+            Lease,
+            self._changed,
+            fieldSelector=f"metadata.name={names.SCHEDULER}",
+        )
+        self._look_again = asyncio.Event()
+        self._leading = asyncio.Event()
+        self._reading = asyncio.Lock()
+        self._reads_begun = 0
+        self._last_read: tuple[int, Term | None] = (0, None)
+
+    async def run(self) -> None:
+        async with running(self._lease.run()):
+            while True:
+                await self._look_again.wait()
+                self._look_again.clear()
+                await persist("follow the scheduler's Lease", self._follow)
+
+    async def current_term(self) -> Term:
+        """For a call from our scheduler, which may have taken the lead a moment ago."""
+        if self.term is None:
+            self._look_again.set()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._leading.wait(), _TAKEOVER_WAIT_SECONDS)
+        if self.term is None:
+            raise NotLeading
+        return self.term
+
+    async def still_leads(self, term: Term) -> bool:
+        """Asks the API server, by a read that begins after this call. Concurrent callers share one."""
+        needed = self._reads_begun + 1
+        async with self._reading:
+            if self._last_read[0] < needed:
+                self._reads_begun += 1
+                self._last_read = (self._reads_begun, await self._read_term())
+            if self._last_read[1] != term:
+                self._look_again.set()
+            return self._last_read[1] == term
+
+    async def _read_term(self) -> Term | None:
+        return self._our_term(await self._api.find(self._path, Lease))
+
+    def _our_term(self, lease: Lease | None) -> Term | None:
+        # kube-scheduler calls itself <hostname>_<random ID>, and shares its pod's host name with us.
+        if lease is None or lease.spec.holder_identity.rpartition("_")[0] != self._hostname:
+            return None
+        return Term(lease.metadata.uid, lease.spec.holder_identity, lease.spec.lease_transitions)
+
+    def _changed(self, _: Lease | None, lease: Lease | None) -> None:
+        if self._our_term(lease) != self.term:
+            self._look_again.set()
+
+    async def _follow(self) -> None:
+        term = await self._read_term()
+        if term == self.term:
+            return
+        if self.term is not None:
+            log.info("no longer leading")
+            self.term = None
+            self._leading.clear()
+            self._cluster.ledger.release_holds()
+        if term is not None:
+            voided = await self._void_bindings()
+            await self._cluster.pods.relist()
+            self.term = term
+            self._leading.set()
+            log.info("leading", extra={"holder": term.holder, "unbound_pods": voided})
+            for listener in self.listeners:
+                listener()
+
+    async def _void_bindings(self) -> int:
+        unbound = await self._api.items(paths.PODS, Pod, fieldSelector=f"{OUR_PODS},spec.nodeName=")
+        queue = iter(unbound)
+
+        async def work() -> None:
+            for pod in queue:
+                await persist("void a Binding", partial(self._void, pod))
+
+        await asyncio.gather(*(work() for _ in range(_TOUCHES_AT_ONCE)))
+        return len(unbound)
+
+    async def _void(self, pod: Pod) -> None:
+        try:
+            await touch(self._api, pod_ref(pod))
+        except ApiError as error:
+            if error.status not in (400, 403, 422):
+                raise
+            # One namespace's policy must not stop all scheduling. The plugin still refuses to overfill.
+            log.error("may not annotate a pod", extra={"pod": str(pod_ref(pod)), "error": str(error)})

@@ -1,0 +1,71 @@
+"""The operator's command line."""
+
+import argparse
+import json
+import socket
+from dataclasses import dataclass
+from typing import Any
+
+from qgpu.model.handover import Handover
+from qgpu.model.resources import MemoryUnit
+from qgpu.service import LOG_LEVELS
+from qgpu_operator.admission.review import Rules
+
+
+@dataclass(frozen=True)
+class Settings:
+    namespace: str
+    hostname: str
+    address: str
+    extender_port: int
+    webhook_port: int
+    liveness_port: int
+    readiness_port: int
+    certificate_name: str
+    certificate_seconds: int
+    external_certificate: bool
+    default_policy: dict[str, Any] | None
+    rules: Rules
+    log_level: str
+    clean_nodes: bool
+
+
+def parse_settings() -> Settings:
+    parser = argparse.ArgumentParser(
+        prog="qgpu-operator",
+        description="qGPU's scheduler extender, admission webhooks and reconcilers.",
+        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
+    )
+    add = parser.add_argument
+    add("--namespace", default="qgpu-system", help="where the scheduler's Lease and the certificate are")
+    add("--hostname", default=socket.gethostname(), help="the host name of this replica's kube-scheduler")
+    add(
+        "--address", default="0.0.0.0", help="for the webhooks and probes; the extender is always on loopback"
+    )
+    add("--extender-port", type=int, default=8888, help="for kube-scheduler")
+    add("--webhook-port", type=int, default=9443, help="for the API server")
+    add("--liveness-port", type=int, default=8080, help="serves /healthz")
+    add("--readiness-port", type=int, default=8081, help="serves /readyz and /leader")
+    add("--certificate-name", default="", help="the webhook's host; empty means qgpu-webhook.NAMESPACE.svc")
+    add("--certificate-seconds", type=int, default=90 * 86400, help="the certificate's lifetime")
+    add("--external-certificate", action="store_true", help="something else, such as cert-manager, issues it")
+    add("--default-policy", type=json.loads, help="JSON spec of the SchedulingPolicy named default")
+    add("--memory-unit", type=MemoryUnit, choices=MemoryUnit, default="MiB", help="of qgpu-memory under 256")
+    add("--handover", type=Handover, choices=Handover, default="volume-mounts", help="as the plugin has it")
+    add("--translate-nvidia-gpu", action="store_true", help="turn nvidia.com/gpu into whole cards")
+    add("--privileged-namespace", action="append", default=[], help="where GPU containers may be privileged")
+    add("--log-level", choices=LOG_LEVELS, default="info", help="of the JSON log on stderr")
+    add(
+        "--clean-nodes",
+        action="store_true",
+        help="after an uninstall: remove what qGPU left on nodes, and exit",
+    )
+    given = vars(parser.parse_args())
+    given["certificate_name"] = given["certificate_name"] or f"qgpu-webhook.{given['namespace']}.svc"
+    rules = Rules(
+        given.pop("memory_unit"),
+        given.pop("handover"),
+        given.pop("translate_nvidia_gpu"),
+        frozenset(given.pop("privileged_namespace")),
+    )
+    return Settings(rules=rules, **given)

@@ -1,0 +1,40 @@
+"""Takes qGPU's resources and conditions off the nodes, once its plugins have stopped."""
+
+import asyncio
+import logging
+from functools import partial
+
+from qgpu.kube import paths
+from qgpu.kube.api import STRATEGIC, Api, ApiError
+from qgpu.kube.objects import Node, Object
+from qgpu.kube.retry import persist
+from qgpu.model import names
+
+log = logging.getLogger(__name__)
+
+_PLUGIN_PODS = "app.kubernetes.io/name=qgpu,app.kubernetes.io/component=device-plugin"
+_PLUGIN_EXIT_SECONDS = 60
+
+
+async def clean_nodes(api: Api, namespace: str) -> None:
+    plugins = partial(api.items, paths.namespaced(namespace, "pods"), Object, labelSelector=_PLUGIN_PODS)
+    for _ in range(_PLUGIN_EXIT_SECONDS):  # bounded, because the pod on a dead node never goes
+        if not await persist("list the plugins", plugins):
+            break
+        await asyncio.sleep(1)
+    for node in await persist("list the nodes", partial(api.items, paths.NODES, Node)):
+        ours = {names.CORE, names.MEMORY} & node.status.capacity.keys()
+        if ours or any(condition.type in names.NODE_CONDITIONS for condition in node.status.conditions):
+            await persist("clean a node", partial(_clean, api, node.metadata.name))
+
+
+async def _clean(api: Api, node: str) -> None:
+    removed = dict.fromkeys([names.CORE, names.MEMORY])
+    conditions = [{"type": kind, "$patch": "delete"} for kind in names.NODE_CONDITIONS]
+    status = {"capacity": removed, "allocatable": removed, "conditions": conditions}
+    try:
+        await api.patch(f"{paths.named(paths.NODES, node)}/status", {"status": status}, STRATEGIC)
+        log.info("cleaned", extra={"node": node})
+    except ApiError as error:
+        if error.status != 404:
+            raise

@@ -1,0 +1,193 @@
+"""A thin API client.
+
+The `kubernetes` library finds the credentials. Requests go straight through aiohttp and msgspec,
+because building that library's models costs more than scheduling a pod does.
+"""
+
+import contextlib
+import os
+import ssl
+from collections.abc import AsyncIterator, Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Generic, Self, TypeVar
+
+import aiohttp
+import msgspec
+import yaml
+from kubernetes.aio import config as kube_config
+from kubernetes.aio.client.configuration import Configuration
+
+from qgpu.model.errors import QGPUError
+
+T = TypeVar("T")
+
+REQUEST_SECONDS = 15.0
+PAGE_SIZE = 500
+MERGE = "application/merge-patch+json"
+STRATEGIC = "application/strategic-merge-patch+json"
+
+
+class ApiError(QGPUError):
+    """`status` is the HTTP status, or 0 when no answer came."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+    @property
+    def transient(self) -> bool:
+        return self.status in (0, 429) or self.status >= 500
+
+
+class _Status(msgspec.Struct):
+    message: str = ""
+
+
+class _ListMetadata(msgspec.Struct, rename="camel"):
+    resource_version: str = ""
+    continue_: str = msgspec.field(default="", name="continue")
+
+
+class _Page(msgspec.Struct, Generic[T]):
+    metadata: _ListMetadata
+    items: list[T]
+
+
+def timestamp(timespec: str = "seconds") -> str:
+    """Now, in RFC 3339."""
+    return datetime.now(UTC).isoformat(timespec=timespec).replace("+00:00", "Z")
+
+
+class Api:
+    """Use as an async context manager."""
+
+    def __init__(self, kubeconfig: str | Path | None = None, context: str | None = None) -> None:
+        self._kubeconfig = str(kubeconfig or os.environ.get("KUBECONFIG", ""))
+        self._context = context
+        self.configuration = Configuration()
+
+    async def __aenter__(self) -> Self:
+        await self._load_credentials()
+        settings = self.configuration
+        try:
+            tls = ssl.create_default_context(cafile=settings.ssl_ca_cert)
+            if settings.cert_file:
+                tls.load_cert_chain(settings.cert_file, settings.key_file)
+        except OSError as error:
+            raise QGPUError(f"cannot load the kubeconfig's certificates: {error}") from None
+        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # many clusters' authorities lack key identifiers
+        if not settings.verify_ssl:
+            tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=tls, limit=64), headers={"User-Agent": "qgpu"}
+        )
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
+    async def _load_credentials(self) -> None:
+        try:
+            if not self._kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ:
+                kube_config.load_incluster_config(self.configuration)
+            else:
+                await kube_config.load_kube_config(
+                    self._kubeconfig or None, self._context, self.configuration, persist_config=False
+                )
+        except (kube_config.ConfigException, OSError, yaml.YAMLError, TypeError, AttributeError) as error:
+            cause = " ".join(str(error).split()).rstrip(".")
+            raise QGPUError(
+                f"no cluster to talk to ({cause}); set KUBECONFIG, or start one with: qgpu sandbox up"
+            ) from None
+
+    async def authorization(self) -> str | None:
+        """The value of the Authorization header."""
+        return await self.configuration.get_api_key_with_prefix("BearerToken")
+
+    @contextlib.asynccontextmanager
+    async def stream(
+        self,
+        method: str,
+        path: str,
+        *,
+        params: Mapping[str, str] | None = None,
+        body: object = None,
+        content_type: str = "application/json",
+        seconds: float = REQUEST_SECONDS,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """A successful response, still unread. Every failure, then or while reading, is an ApiError."""
+        settings = self.configuration
+        headers = {"Content-Type": content_type}
+        if authorization := await self.authorization():
+            headers["Authorization"] = authorization
+        try:
+            async with self._session.request(
+                method,
+                f"{settings.host}{path}",
+                params=params,
+                data=None if body is None else msgspec.json.encode(body),
+                headers=headers,
+                proxy=settings.proxy,
+                server_hostname=settings.tls_server_name,
+                timeout=aiohttp.ClientTimeout(total=seconds),
+            ) as response:
+                if response.status == 401:
+                    await self._load_credentials()  # the token may have been replaced
+                if response.status >= 300:
+                    raise ApiError(response.status, _message(await response.read()))
+                yield response
+        except (aiohttp.ClientError, OSError) as error:
+            cause = str(error) or "no answer in time"
+            raise ApiError(0, f"cannot reach the cluster at {settings.host}: {cause}") from error
+
+    async def _send(self, method: str, path: str, **options: Any) -> bytes:
+        async with self.stream(method, path, **options) as response:
+            return await response.read()
+
+    async def get(self, path: str, kind: type[T]) -> T:
+        return msgspec.json.decode(await self._send("GET", path), type=kind)
+
+    async def find(self, path: str, kind: type[T]) -> T | None:
+        try:
+            return await self.get(path, kind)
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    async def create(self, path: str, body: object) -> bytes:
+        return await self._send("POST", path, body=body)
+
+    async def patch(self, path: str, body: object, content_type: str = MERGE) -> bytes:
+        return await self._send("PATCH", path, body=body, content_type=content_type)
+
+    async def delete(self, path: str, options: object = None) -> None:
+        """An object that is already gone is no error."""
+        try:
+            await self._send("DELETE", path, body=options)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+
+    async def snapshot(self, path: str, kind: type[T], **selectors: str) -> tuple[list[T], str]:
+        """A consistent list, read in pages, and the resource version to watch from."""
+        items: list[T] = []
+        params = {"limit": str(PAGE_SIZE), **selectors}
+        while True:
+            body = await self._send("GET", path, params=params)
+            page = msgspec.json.decode(body, type=_Page[kind])  # type: ignore[valid-type]
+            items += page.items
+            if not page.metadata.continue_:
+                return items, page.metadata.resource_version
+            params["continue"] = page.metadata.continue_
+
+    async def items(self, path: str, kind: type[T], **selectors: str) -> list[T]:
+        return (await self.snapshot(path, kind, **selectors))[0]
+
+
+def _message(body: bytes) -> str:
+    try:
+        return msgspec.json.decode(body, type=_Status).message
+    except ValueError:
+        return body[:200].decode(errors="replace").strip()

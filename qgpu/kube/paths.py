@@ -1,0 +1,30 @@
+"""API paths."""
+
+from urllib.parse import quote
+
+PODS = "/api/v1/pods"
+NODES = "/api/v1/nodes"
+NAMESPACES = "/api/v1/namespaces"
+QUOTAS = "/api/v1/resourcequotas"
+
+GROUP = "qgpu.io"
+VERSION = "v1alpha1"
+API_VERSION = f"{GROUP}/{VERSION}"
+GPUS = f"/apis/{API_VERSION}/gpus"
+POLICIES = f"/apis/{API_VERSION}/schedulingpolicies"
+
+
+def named(collection: str, name: str) -> str:
+    return f"{collection}/{quote(name, safe='')}"
+
+
+def namespaced(namespace: str, plural: str, root: str = "/api/v1") -> str:
+    return f"{named(f'{root}/namespaces', namespace)}/{plural}"
+
+
+def pod(namespace: str, name: str) -> str:
+    return named(namespaced(namespace, "pods"), name)
+
+
+def leases(namespace: str) -> str:
+    return namespaced(namespace, "leases", "/apis/coordination.k8s.io/v1")

@@ -1,0 +1,106 @@
+"""From API objects to the engine's values."""
+
+import math
+from collections.abc import Iterator
+
+from qgpu.kube import objects
+from qgpu.model import names
+from qgpu.model.allocation import charges, decode_allocation
+from qgpu.model.cards import Amount, Card, Closure, Reason
+from qgpu.model.errors import InvalidInput, quoted
+from qgpu.model.quantity import parse_quantity
+from qgpu.model.request import MAX_GPU_CONTAINERS, ContainerRequest, PodRequest, Role
+from qgpu.model.resources import parse_core, parse_memory
+from qgpu.placement.ledger import Claim, Ledger, PodRef
+
+
+def pod_ref(pod: objects.Pod) -> PodRef:
+    return PodRef(pod.metadata.uid, pod.metadata.namespace, pod.metadata.name)
+
+
+def containers_in_order(spec: objects.PodSpec) -> Iterator[tuple[objects.Container, Role]]:
+    """As kubelet admits them."""
+    for container in spec.init_containers:
+        yield container, Role.SIDECAR if container.restart_policy == "Always" else Role.INIT
+    for container in spec.containers:
+        yield container, Role.APP
+
+
+def pod_request(spec: objects.PodSpec) -> PodRequest:
+    """The request of a pod that has passed admission. It has no containers if the pod wants no GPU."""
+    requests = []
+    for container, role in containers_in_order(spec):
+        limits = container.resources.limits
+        if names.CORE not in limits and names.MEMORY not in limits:
+            continue
+        try:
+            core = parse_core(limits.get(names.CORE, 0))
+            memory_mib = parse_memory(limits.get(names.MEMORY, 0)).mib
+            if memory_mib and not core:
+                raise InvalidInput("it asks for qgpu-memory without qgpu-core; create the pod again")
+        except InvalidInput as error:
+            raise InvalidInput(f"container {quoted(container.name)}: {error}") from None
+        if core:
+            requests.append(ContainerRequest(container.name, core, memory_mib or None, role))
+    if len(requests) > MAX_GPU_CONTAINERS:
+        raise InvalidInput(f"{len(requests)} containers ask for a GPU; the limit is {MAX_GPU_CONTAINERS}")
+    return PodRequest(tuple(requests))
+
+
+def pod_claim(pod: objects.Pod) -> Claim | None:
+    """What a pod holds now, if anything."""
+    if not pod.spec.node_name or pod.finished or names.MIRROR_POD in pod.metadata.annotations:
+        return None
+    try:
+        request = pod_request(pod.spec)
+        if not request.containers:
+            return None
+        grants = decode_allocation(pod.metadata.annotations.get(names.ALLOCATION), request).containers
+    except InvalidInput as error:
+        return Claim(pod_ref(pod), pod.spec.node_name, unreadable=str(error))
+    return Claim(pod_ref(pod), pod.spec.node_name, grants, charges(request, grants))
+
+
+def card(gpu: objects.GPU) -> Card:
+    spec, health = gpu.spec, gpu.health
+    label = f"card {spec.node_name}/{spec.index}"
+    closure = None
+    if health is None or health.status != "True" or not spec.memory_mib:
+        cause = health.message if health and health.status != "True" else "its plugin has not reported on it"
+        closure = Closure(Reason.UNHEALTHY, f"{label} is unhealthy ({cause})")
+    elif spec.unschedulable:
+        closure = Closure(Reason.CORDONED, f"{label} is cordoned")
+    return Card(spec.uuid, spec.index, spec.model, spec.memory_mib, closure=closure)
+
+
+def amount(quantities: objects.Quantities) -> Amount:
+    """The two resources in a node's capacity or allocatable."""
+    return Amount(*(math.floor(parse_quantity(quantities.get(key, 0))) for key in (names.CORE, names.MEMORY)))
+
+
+def record_pod(ledger: Ledger, old: objects.Pod | None, new: objects.Pod | None, now: float) -> None:
+    if new is None:
+        if old is not None:
+            ledger.pod_ended(old.metadata.uid)
+    elif new.finished and new.status.reason.startswith(("UnexpectedAdmissionError", "OutOf")):
+        ledger.pod_rejected(new.metadata.uid, now)
+    elif new.finished:
+        ledger.pod_ended(new.metadata.uid)
+    elif claim := pod_claim(new):
+        ledger.pod_bound(claim)
+
+
+def record_gpu(ledger: Ledger, old: objects.GPU | None, new: objects.GPU | None) -> None:
+    if new is not None:
+        ledger.set_card(new.metadata.name, new.spec.node_name, card(new))
+    elif old is not None:
+        ledger.remove_card(old.metadata.name)
+
+
+def record_node(ledger: Ledger, old: objects.Node | None, new: objects.Node | None) -> None:
+    if new is not None:
+        plugin = objects.find_condition(new.status.conditions, names.NODE_READY)
+        stopped = plugin is not None and plugin.status != "True"
+        ledger.set_offered(new.metadata.name, Amount() if stopped else amount(new.status.allocatable))
+    elif old is not None:
+        ledger.set_offered(old.metadata.name, Amount())

@@ -1,0 +1,160 @@
+"""A lean list-and-watch that keeps a local copy of one collection."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable
+from typing import Generic, TypeVar
+
+import aiohttp
+import msgspec
+
+from qgpu.kube.api import Api, ApiError
+from qgpu.kube.objects import Object
+from qgpu.kube.retry import delays
+
+T = TypeVar("T", bound=Object)
+log = logging.getLogger(__name__)
+
+WATCH_SECONDS = 15
+"""The server is asked to end each watch after this long, so one that outlasts it has gone silent."""
+_SILENCE_SECONDS = 5
+
+
+class _Event(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
+
+
+class _Failure(msgspec.Struct):
+    code: int = 500
+    message: str = ""
+
+
+_EVENTS = msgspec.json.Decoder(_Event)
+
+
+class Mirror(Generic[T]):
+    """Calls `on_change(old, new)` for each difference, with None for an object that is absent.
+
+    Objects that vanished during a gap are reported as deleted, and so is one that was replaced
+    under the same name.
+    """
+
+    def __init__(
+        self,
+        api: Api,
+        path: str,
+        kind: type[T],
+        on_change: Callable[[T | None, T | None], None] = lambda old, new: None,
+        **selectors: str,
+    ) -> None:
+        self.objects: dict[str, T] = {}
+        """By name, or by namespace/name."""
+        self.synced = asyncio.Event()
+        self._api, self._path, self._kind = api, path, kind
+        self._on_change, self._selectors = on_change, selectors
+        self._decoder = msgspec.json.Decoder(kind)
+        self._version = ""
+        self._relist_wanted = asyncio.Event()
+        self._relist_waiters: list[asyncio.Event] = []
+
+    async def relist(self) -> None:
+        """Returns once the copy holds everything that was stored before this call."""
+        done = asyncio.Event()
+        self._relist_waiters.append(done)
+        self._relist_wanted.set()
+        await done.wait()
+
+    async def run(self) -> None:
+        waits = delays()
+        while True:
+            try:
+                if not self._version or self._relist_waiters:
+                    await self._list()
+                await self._watch_until_relist()
+                waits = delays()
+            except ApiError as error:
+                if error.status in (410, 504):  # our version is too old, or newer than the server's
+                    self._version = ""
+                level = logging.INFO if error.status == 410 else logging.WARNING
+                log.log(level, "watch interrupted", extra={"path": self._path, "error": str(error)})
+                await asyncio.sleep(next(waits))
+
+    async def _list(self) -> None:
+        served = len(self._relist_waiters)
+        items, self._version = await self._api.snapshot(self._path, self._kind, **self._selectors)
+        listed = {_key(item): item for item in items}
+        for key in self.objects.keys() - listed.keys():
+            self._apply(key, None)
+        for count, (key, item) in enumerate(listed.items(), 1):
+            self._apply(key, item)
+            if count % 200 == 0:
+                await asyncio.sleep(0)  # let requests be served during a long resync
+        self.synced.set()
+        for waiter in self._relist_waiters[:served]:
+            waiter.set()
+        del self._relist_waiters[:served]
+        if not self._relist_waiters:
+            self._relist_wanted.clear()
+
+    async def _watch_until_relist(self) -> None:
+        watching = asyncio.create_task(self._watch())
+        wanted = asyncio.create_task(self._relist_wanted.wait())
+        try:
+            await asyncio.wait([watching, wanted], return_when=asyncio.FIRST_COMPLETED)
+            if watching.done():
+                watching.result()
+        finally:
+            watching.cancel()
+            wanted.cancel()
+            await asyncio.gather(watching, wanted, return_exceptions=True)
+
+    async def _watch(self) -> None:
+        params = {
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": self._version,
+            "timeoutSeconds": str(WATCH_SECONDS),
+            **self._selectors,
+        }
+        seconds = WATCH_SECONDS + _SILENCE_SECONDS
+        async with self._api.stream("GET", self._path, params=params, seconds=seconds) as response:
+            async for line in _lines(response):
+                self._handle(_EVENTS.decode(line))
+
+    def _handle(self, event: _Event) -> None:
+        if event.type == "ERROR":
+            failure = msgspec.json.decode(event.object, type=_Failure)
+            raise ApiError(failure.code, failure.message)
+        if event.type == "BOOKMARK":
+            self._version = msgspec.json.decode(event.object, type=Object).metadata.resource_version
+            return
+        item = self._decoder.decode(event.object)
+        self._apply(_key(item), item)  # a deletion carries the last state, which may be news
+        if event.type == "DELETED":
+            self._apply(_key(item), None)
+        self._version = item.metadata.resource_version
+
+    def _apply(self, key: str, new: T | None) -> None:
+        old = self.objects.get(key)
+        if old is not None and (new is None or new.metadata.uid != old.metadata.uid):
+            del self.objects[key]
+            self._on_change(old, None)
+            old = None
+        if new is not None and new != old:
+            self.objects[key] = new
+            self._on_change(old, new)
+
+
+def _key(item: Object) -> str:
+    metadata = item.metadata
+    return f"{metadata.namespace}/{metadata.name}" if metadata.namespace else metadata.name
+
+
+async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    """Whole lines of any length; aiohttp's own reader refuses long ones."""
+    rest = b""
+    async for chunk in response.content.iter_any():
+        *lines, rest = (rest + chunk).split(b"\n")
+        for line in lines:
+            yield line

@@ -1,0 +1,84 @@
+"""Cards and nodes as the engine sees them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+CORE_PER_CARD = 100
+
+
+class Amount(NamedTuple):
+    core: int = 0
+    memory_mib: int = 0
+
+    @staticmethod
+    def sum(amounts: Iterable["Amount"]) -> "Amount":
+        core = memory_mib = 0
+        for amount in amounts:
+            core += amount.core
+            memory_mib += amount.memory_mib
+        return Amount(core, memory_mib)
+
+    def plus(self, other: "Amount") -> "Amount":
+        return Amount(self.core + other.core, self.memory_mib + other.memory_mib)
+
+    def minus(self, other: "Amount") -> "Amount":
+        return Amount(self.core - other.core, self.memory_mib - other.memory_mib)
+
+    def larger(self, other: "Amount") -> "Amount":
+        """The larger of each dimension."""
+        return Amount(max(self.core, other.core), max(self.memory_mib, other.memory_mib))
+
+    def within(self, limit: "Amount") -> bool:
+        return self.core <= limit.core and self.memory_mib <= limit.memory_mib
+
+    def __str__(self) -> str:
+        return f"{self.core} core and {self.memory_mib} MiB"
+
+
+NOTHING = Amount()
+
+
+class Reason(StrEnum):
+    """Why a pod cannot be placed."""
+
+    NEVER_FITS = "can never fit"
+    FULL = "full"
+    FRAGMENTED = "fragmented"
+    UNHEALTHY = "unhealthy"
+    CORDONED = "cordoned"
+    TOO_COMPLEX = "too complex"
+
+
+@dataclass(frozen=True, slots=True)
+class Closure:
+    """Why a card takes no new shares."""
+
+    reason: Reason
+    detail: str
+
+
+@dataclass(frozen=True, slots=True)
+class Card:
+    uuid: str
+    index: int
+    model: str
+    memory_mib: int
+    used: Amount = NOTHING
+    closure: Closure | None = None
+
+    @property
+    def capacity(self) -> Amount:
+        return Amount(CORE_PER_CARD, self.memory_mib)
+
+    @property
+    def free(self) -> Amount:
+        return Amount(max(0, CORE_PER_CARD - self.used.core), max(0, self.memory_mib - self.used.memory_mib))
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    cards: tuple[Card, ...]
+    """In index order."""

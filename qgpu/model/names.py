@@ -1,0 +1,43 @@
+"""The public names. Manifests and stored objects depend on each of them."""
+
+from typing import Final
+
+CORE: Final = "tke.cloud.tencent.com/qgpu-core"
+MEMORY: Final = "tke.cloud.tencent.com/qgpu-memory"
+NVIDIA_GPU: Final = "nvidia.com/gpu"
+
+SCHEDULER: Final = "qgpu-scheduler"
+DEFAULT_POLICY: Final = "default"
+
+PREFIX: Final = "qgpu.io/"
+
+# Pod annotations that users write.
+NODE_POLICY: Final = "qgpu.io/node-policy"
+CARD_POLICY: Final = "qgpu.io/card-policy"
+MODELS: Final = "qgpu.io/models"
+EXCLUDE_MODELS: Final = "qgpu.io/exclude-models"
+UUIDS: Final = "qgpu.io/uuids"
+EXCLUDE_UUIDS: Final = "qgpu.io/exclude-uuids"
+MOVABLE: Final = "qgpu.io/movable"
+USER_ANNOTATIONS: Final = (NODE_POLICY, CARD_POLICY, MODELS, EXCLUDE_MODELS, UUIDS, EXCLUDE_UUIDS, MOVABLE)
+
+# Pod annotations that the operator writes.
+ALLOCATION: Final = "qgpu.io/allocation"
+DEFAULTED_CORE: Final = "qgpu.io/defaulted-core"
+TOUCHED: Final = "qgpu.io/touched"
+
+# On GPU objects.
+NODE_LABEL: Final = "qgpu.io/node"
+SIMULATED_LABEL: Final = "qgpu.io/simulated"
+CLEAR_XID: Final = "qgpu.io/clear-xid"
+HEALTHY: Final = "Healthy"
+
+# Node conditions that the plugin writes.
+NODE_READY: Final = "QGPUReady"
+NODE_CONFLICT: Final = "QGPUConflict"
+NODE_CONDITIONS: Final = (NODE_READY, NODE_CONFLICT)
+
+# Kubernetes' and the NVIDIA container toolkit's own.
+MIRROR_POD: Final = "kubernetes.io/config.mirror"
+VISIBLE_DEVICES: Final = "NVIDIA_VISIBLE_DEVICES"
+DEVICE_LIST_DIR: Final = "/var/run/nvidia-container-devices"

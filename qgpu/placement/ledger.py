@@ -1,0 +1,240 @@
+"""Who holds what, rebuilt from GPU objects, nodes and pods.
+
+The rules it keeps:
+
+1. A pod has at most one claim, keyed by its UID. A card's use is the sum of the claims on it.
+2. A claim is HELD (chosen in filter; it expires), SENT (a Binding may have landed; it stays
+   until the outcome is known) or BOUND (seen in the API; it stays until the pod has ended).
+3. Only the pod stream makes BOUND claims, so a relist can correct all of them.
+4. A pod that has ended never gets a claim again, whatever order its news arrives in.
+5. Claims outlive their card's object, so deleting a GPU object frees nothing.
+6. A node where the use is not known for certain takes no new shares.
+
+It does no I/O and reads no clock: callers pass the time, in seconds on any monotonic scale.
+"""
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
+from enum import Enum
+
+from qgpu.model.allocation import Grant, Grants, total
+from qgpu.model.cards import NOTHING, Amount, Card, Closure, Node, Reason
+from qgpu.placement.engine import Placement
+
+HOLD_SECONDS = 30.0
+FIRST_BACKOFF_SECONDS = 2.0
+LONGEST_BACKOFF_SECONDS = 300.0
+_ENDED_PODS_REMEMBERED = 20_000
+
+
+@dataclass(frozen=True, slots=True)
+class PodRef:
+    uid: str
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+class Stage(Enum):
+    HELD = "held"
+    SENT = "sent"
+    BOUND = "bound"
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    pod: PodRef
+    node: str
+    grants: Grants = field(default_factory=dict)
+    charges: dict[str, Amount] = field(default_factory=dict)
+    stage: Stage = Stage.BOUND
+    unreadable: str = ""
+    """Why it is not known which cards this bound pod has."""
+
+    def grants_on(self, uuid: str) -> list[tuple[str, Grant]]:
+        """Each container that has a part of the card, with that part."""
+        return [
+            (name, grant) for name, grants in self.grants.items() for grant in grants if grant.uuid == uuid
+        ]
+
+
+@dataclass(slots=True)
+class _Backoff:
+    seconds: float
+    until: float
+    active: bool = True
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self._cards: dict[str, dict[str, Card]] = {}  # by node, then object name
+        self._card_nodes: dict[str, str] = {}
+        self._offered: dict[str, Amount] = {}
+        self._claims: dict[str, Claim] = {}
+        self._node_claims: defaultdict[str, dict[str, Claim]] = defaultdict(dict)
+        self._hold_deadlines: dict[str, float] = {}
+        self._ended: OrderedDict[str, None] = OrderedDict()
+        self._backoffs: dict[str, _Backoff] = {}
+        self._views: dict[str, Node] = {}
+        self._changed: set[str] = set()
+
+    # What the engine reads.
+
+    def node(self, name: str) -> Node:
+        """The same object until something on the node changes. An unknown node has no cards."""
+        if name not in self._cards:
+            return Node(name, ())
+        if name not in self._views:
+            self._views[name] = self._build_view(name)
+        return self._views[name]
+
+    def nodes(self) -> list[Node]:
+        return [self.node(name) for name in sorted(self._cards)]
+
+    def node_names(self) -> Collection[str]:
+        return self._cards.keys()
+
+    def card_objects(self, node: str) -> Iterator[tuple[str, Card]]:
+        """Each GPU object's name with its card, as given to `set_card`."""
+        return iter(self._cards.get(node, {}).items())
+
+    def claim(self, uid: str) -> Claim | None:
+        return self._claims.get(uid)
+
+    def bound_claims(self, node: str) -> list[Claim]:
+        claims = (claim for claim in self._node_claims.get(node, {}).values() if claim.stage is Stage.BOUND)
+        return sorted(claims, key=lambda claim: (claim.pod.namespace, claim.pod.name, claim.pod.uid))
+
+    def has_ended(self, uid: str) -> bool:
+        return uid in self._ended
+
+    def take_changes(self) -> set[str]:
+        """The nodes that have changed since the last call."""
+        changed, self._changed = self._changed, set()
+        return changed
+
+    # News of cards and nodes.
+
+    def set_card(self, name: str, node: str, card: Card) -> None:
+        if self._cards.get(node, {}).get(name) != card:
+            self.remove_card(name)
+            self._cards.setdefault(node, {})[name] = card
+            self._card_nodes[name] = node
+            self._touch(node)
+
+    def remove_card(self, name: str) -> None:
+        node = self._card_nodes.pop(name, None)
+        if node is not None:
+            del self._cards[node][name]
+            if not self._cards[node]:
+                del self._cards[node]
+            self._touch(node)
+
+    def set_offered(self, node: str, offered: Amount) -> None:
+        """What kubelet will admit on the node: its allocatable core and memory."""
+        if self._offered.get(node, NOTHING) != offered:
+            self._offered[node] = offered
+            if offered == NOTHING:
+                del self._offered[node]
+            self._touch(node)
+
+    # News from the pod stream.
+
+    def pod_bound(self, claim: Claim) -> None:
+        if claim.pod.uid not in self._ended and self._claims.get(claim.pod.uid) != claim:
+            self._put(claim)
+
+    def pod_ended(self, uid: str) -> None:
+        """It is gone, or has Succeeded or Failed."""
+        self._drop(uid)
+        self._ended[uid] = None
+        if len(self._ended) > _ENDED_PODS_REMEMBERED:
+            self._ended.popitem(last=False)
+
+    def pod_rejected(self, uid: str, now: float) -> None:
+        """kubelet would not run it. Its node is avoided for a while, and longer if it happens again."""
+        claim = self._claims.get(uid)
+        self.pod_ended(uid)
+        if claim is None:
+            return
+        last = self._backoffs.get(claim.node)
+        if last is None or now >= last.until:
+            seconds = min(last.seconds * 2, LONGEST_BACKOFF_SECONDS) if last else FIRST_BACKOFF_SECONDS
+            self._backoffs[claim.node] = _Backoff(seconds, now + seconds)
+
+    # The operator's own decisions.
+
+    def hold(self, pod: PodRef, placement: Placement, now: float) -> None:
+        """`placement` must have been chosen from the ledger as it is now, with no claim for this pod."""
+        if pod.uid in self._claims:
+            raise ValueError(f"{pod} already has a claim")
+        if pod.uid not in self._ended:
+            self._put(Claim(pod, placement.node, placement.grants, placement.charges, Stage.HELD))
+            self._hold_deadlines[pod.uid] = now + HOLD_SECONDS
+
+    def mark_sent(self, uid: str) -> None:
+        self._put(replace(self._claims[uid], stage=Stage.SENT))
+
+    def release(self, uid: str, stage: Stage) -> None:
+        """Gives up a hold, or a Binding that is known not to have landed. News from the stream wins."""
+        claim = self._claims.get(uid)
+        if claim is not None and claim.stage is stage and stage is not Stage.BOUND:
+            self._drop(uid)
+
+    def release_holds(self) -> None:
+        for uid in list(self._hold_deadlines):
+            self._drop(uid)
+
+    def expire(self, now: float) -> None:
+        for uid in [uid for uid, deadline in self._hold_deadlines.items() if deadline <= now]:
+            self._drop(uid)
+        for node, backoff in list(self._backoffs.items()):
+            if backoff.active and now >= backoff.until:
+                backoff.active = False
+                self._touch(node)
+            if now >= backoff.until + LONGEST_BACKOFF_SECONDS:
+                del self._backoffs[node]
+
+    def _put(self, claim: Claim) -> None:
+        self._drop(claim.pod.uid)
+        self._claims[claim.pod.uid] = self._node_claims[claim.node][claim.pod.uid] = claim
+        self._touch(claim.node)
+
+    def _drop(self, uid: str) -> None:
+        self._hold_deadlines.pop(uid, None)
+        claim = self._claims.pop(uid, None)
+        if claim is not None:
+            del self._node_claims[claim.node][uid]
+            if not self._node_claims[claim.node]:
+                del self._node_claims[claim.node]
+            self._touch(claim.node)
+
+    def _touch(self, node: str) -> None:
+        self._views.pop(node, None)
+        self._changed.add(node)
+
+    def _build_view(self, name: str) -> Node:
+        claims = self._node_claims.get(name, {}).values()
+        used = total(charge for claim in claims for charge in claim.charges.items())
+        # A copy of a GPU object under another name must not double the card.
+        cards = {card.uuid: card for _, card in sorted(self._cards[name].items(), reverse=True)}.values()
+        trouble = self._trouble(name, cards, claims)
+        closure = Closure(Reason.UNHEALTHY, trouble) if trouble else None
+        charged = (replace(c, used=used.get(c.uuid, NOTHING), closure=c.closure or closure) for c in cards)
+        return Node(name, tuple(sorted(charged, key=lambda card: (card.index, card.uuid))))
+
+    def _trouble(self, node: str, cards: Collection[Card], claims: Collection[Claim]) -> str:
+        unreadable = [
+            f"pod {claim.pod} is there and {claim.unreadable}" for claim in claims if claim.unreadable
+        ]
+        if unreadable:
+            return f"node {node} is closed: {min(unreadable)}; delete that pod"
+        in_service = Amount.sum(card.capacity for card in cards if card.closure is None)
+        if not in_service.within(self._offered.get(node, NOTHING)):
+            return f"node {node} does not offer its cards; check its device plugin"
+        if node in self._backoffs and self._backoffs[node].active:
+            return f"node {node} is avoided for a while, because its kubelet rejected a pod"
+        return ""

@@ -1,0 +1,137 @@
+"""Names the reason why a pod fits nowhere, and how far it falls short."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from qgpu.model.allocation import Grants, charges
+from qgpu.model.cards import CORE_PER_CARD, NOTHING, Amount, Card, Node, Reason
+from qgpu.model.policy import Policy
+from qgpu.model.request import ContainerRequest, PodRequest
+from qgpu.model.selector import ANY_CARD
+from qgpu.placement.search import Budget, OutOfSteps, choose_cards
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    reason: Reason
+    detail: str
+
+    def __str__(self) -> str:
+        return f"{self.reason}: {self.detail}"
+
+
+def too_complex(request: PodRequest) -> Refusal:
+    return Refusal(
+        Reason.TOO_COMPLEX,
+        f"the search for {request} reached its limit with no arrangement found; "
+        "split the pod, or give its containers equal shares",
+    )
+
+
+def why_not(request: PodRequest, nodes: Sequence[Node]) -> Refusal:
+    """For a pod that fits on none of `nodes`."""
+    accepted = [
+        Node(node.name, tuple(c for c in node.cards if c.memory_mib and request.selector.accepts(c)))
+        for node in sorted(nodes, key=lambda node: node.name)
+    ]
+    try:
+        return _diagnose(request, accepted, nodes)
+    except OutOfSteps:
+        return too_complex(request)
+
+
+def _diagnose(request: PodRequest, nodes: list[Node], unfiltered: Sequence[Node]) -> Refusal:
+    budget = Budget()
+    if_empty: dict[tuple[int, ...], Grants | None] = {}
+    capable, needs = [], []
+    for node in nodes:
+        sizes = tuple(card.memory_mib for card in node.cards)
+        if sizes not in if_empty:
+            emptied = [replace(card, used=NOTHING) for card in node.cards]
+            grants = if_empty[sizes] = choose_cards(request, emptied, Policy(), budget)
+            if grants is not None:
+                needs.append(Amount.sum(charges(request, grants).values()))
+        if if_empty[sizes] is not None:
+            capable.append(node)
+    if not capable:
+        return _never_fits(request, nodes, unfiltered)
+    for node in capable:
+        if refusal := _only_closed_cards_fit(request, node, budget):
+            return refusal
+    in_service = [Node(n.name, tuple(card for card in n.cards if card.closure is None)) for n in capable]
+    free = Amount.sum(card.free for node in in_service for card in node.cards)
+    shortfall = _shortfall(request, in_service)
+    if any(need.within(free) for need in needs):
+        return Refusal(Reason.FRAGMENTED, f"needs {request}; {free} are free, but scattered: {shortfall}")
+    return Refusal(Reason.FULL, f"needs {request}; only {free} are free: {shortfall}")
+
+
+def _never_fits(request: PodRequest, nodes: list[Node], unfiltered: Sequence[Node]) -> Refusal:
+    cards = [card for node in nodes for card in node.cards]
+    if cards:
+        detail = (
+            f"the largest card has {max(card.memory_mib for card in cards)} MiB, "
+            f"and no node has more than {max(len(node.cards) for node in nodes)} that it accepts"
+        )
+        return Refusal(Reason.NEVER_FITS, f"needs {request}; {detail}")
+    for node in unfiltered:
+        for card in node.cards:
+            if card.closure and request.selector.accepts(card):  # one whose size is unknown
+                return Refusal(card.closure.reason, f"needs {request}; {card.closure.detail}")
+    models = sorted({card.model for node in unfiltered for card in node.cards})
+    if models and request.selector is not ANY_CARD:
+        detail = f"its model and UUID annotations accept none of the cards ({', '.join(models[:8])})"
+    else:
+        detail = "no node that the pod may run on has cards; see kubectl get gpus"
+    return Refusal(Reason.NEVER_FITS, f"needs {request}; {detail}")
+
+
+def _only_closed_cards_fit(request: PodRequest, node: Node, budget: Budget) -> Refusal | None:
+    closures = {card.uuid: card.closure for card in node.cards if card.closure}
+    grants = choose_cards(request, node.cards, Policy(), budget) if closures else None
+    for uuid in charges(request, grants) if grants else ():
+        if closure := closures.get(uuid):
+            return Refusal(closure.reason, f"needs {request}; it would fit, but {closure.detail}")
+    return None
+
+
+def _shortfall(request: PodRequest, nodes: list[Node]) -> str:
+    """Where the pod comes closest."""
+    if not any(node.cards for node in nodes):
+        return "no card is in service"
+    for container in request.containers:
+        gap = _cards_short(container, nodes) if container.whole_cards else _share_short(container, nodes)
+        if gap:
+            return gap if len(request.containers) == 1 else f"for container {container.name}, {gap}"
+    closest = max(nodes, key=lambda node: Amount.sum(card.free for card in node.cards))
+    free = Amount.sum(card.free for card in closest.cards)
+    return f"each container fits alone, but no node takes them all; {closest.name} has most free, {free}"
+
+
+def _cards_short(container: ContainerRequest, nodes: list[Node]) -> str:
+    def lack(node: Node) -> tuple[int, int]:
+        empty = sorted((card.memory_mib for card in node.cards if card.used == NOTHING), reverse=True)
+        return (
+            max(0, container.whole_cards - len(empty)),
+            max(0, (container.memory_mib or 0) - sum(empty[: container.whole_cards])),
+        )
+
+    closest = min(nodes, key=lack)
+    cards, memory_mib = lack(closest)
+    if cards:
+        return f"the closest node, {closest.name}, is short of {cards} empty card{'s' * (cards > 1)}"
+    return f"the empty cards of {closest.name} are short of {memory_mib} MiB" if memory_mib else ""
+
+
+def _share_short(container: ContainerRequest, nodes: list[Node]) -> str:
+    def lack(card: Card) -> Amount:
+        return container.amount_on(card).minus(card.free).larger(NOTHING)
+
+    def distance(candidate: tuple[Node, Card]) -> float:
+        card = candidate[1]
+        return lack(card).core / CORE_PER_CARD + lack(card).memory_mib / card.memory_mib
+
+    node, card = min(((node, card) for node in nodes for card in node.cards), key=distance)
+    core, memory_mib = lack(card)
+    missing = " and ".join([f"{core} core"] * bool(core) + [f"{memory_mib} MiB"] * bool(memory_mib))
+    return f"the closest card, {node.name}/{card.index}, is short of {missing}" if missing else ""

@@ -1,0 +1,175 @@
+"""Chooses cards on one node for all of a pod's containers.
+
+The first pass takes each container's best card in turn, which is the policy as users know it.
+If that runs into a dead end, a second pass tries every arrangement, so a placement is found
+whenever one exists. The problem is bin packing, so that pass draws on a budget of steps.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from qgpu.model.allocation import Grant, Grants
+from qgpu.model.cards import NOTHING, Amount, Card
+from qgpu.model.policy import Policy
+from qgpu.model.request import PodRequest, Role
+
+STEPS_PER_DECISION = 150_000
+
+Loads = tuple[Amount, ...]
+"""What the pod takes of one card in each of its phases."""
+
+
+class OutOfSteps(Exception):
+    """The search was cut short, so it is not known whether the pod fits."""
+
+
+class Budget:
+    """Counts cards looked at. Steps rather than seconds, so that decisions can be reproduced."""
+
+    def __init__(self, steps: int = STEPS_PER_DECISION) -> None:
+        self._steps = steps
+
+    def spend(self, steps: int) -> None:
+        self._steps -= steps
+        if self._steps < 0:
+            raise OutOfSteps
+
+
+def choose_cards(request: PodRequest, cards: Sequence[Card], policy: Policy, budget: Budget) -> Grants | None:
+    """`cards` are those that the pod may use, in index order."""
+    search = _Search(request, cards, policy, budget)
+    chosen = search.greedy()
+    if chosen is None and len(request.containers) > 1:
+        chosen = search.exhaustive()
+    if chosen is None:
+        return None
+    return {
+        container.name: tuple(
+            Grant(cards[slot].uuid, cards[slot].index, *container.amount_on(cards[slot]))
+            for slot in sorted(chosen[position])
+        )
+        for position, container in enumerate(request.containers)
+    }
+
+
+def _peak(loads: Loads) -> Amount:
+    if len(loads) == 1:
+        return loads[0]
+    return Amount(max(load.core for load in loads), max(load.memory_mib for load in loads))
+
+
+class _Search:
+    """Containers are known by their position in the request, and cards by their slot in `cards`."""
+
+    def __init__(self, request: PodRequest, cards: Sequence[Card], policy: Policy, budget: Budget) -> None:
+        self._containers = request.containers
+        self._phases = request.phases()
+        self._cards = cards
+        self._policy = policy
+        self._budget = budget
+        self._empty: tuple[Loads, ...] = ((NOTHING,) * len(self._phases),) * len(cards)
+        self._dead_ends: set[object] = set()
+
+    def greedy(self) -> dict[int, tuple[int, ...]] | None:
+        loads, chosen = self._empty, {}
+        for position in self._natural_order():
+            slots = next(self._options(position, loads), None)
+            if slots is None:
+                return None
+            loads, chosen[position] = self._with(position, slots, loads), slots
+        return chosen
+
+    def exhaustive(self) -> dict[int, tuple[int, ...]] | None:
+        if not self._totals_suffice():
+            return None
+        largest_first = sorted(range(len(self._containers)), key=lambda position: -self._size(position))
+        return self._descend(largest_first, self._empty)
+
+    def _natural_order(self) -> list[int]:
+        """Spec order, but the heavier phase first, so that the lighter can run inside its charge."""
+        steady = sum(self._containers[position].core for position in self._phases[-1])
+
+        def rank(position: int) -> int:
+            container = self._containers[position]
+            return steady - container.core if container.role is Role.INIT else 0
+
+        return sorted(range(len(self._containers)), key=rank)
+
+    def _size(self, position: int) -> float:
+        container = self._containers[position]
+        largest = max(card.memory_mib for card in self._cards)
+        return max(container.core, 100 * (container.memory_mib or 0) / largest)
+
+    def _totals_suffice(self) -> bool:
+        free = Amount.sum(card.free for card in self._cards)
+        return all(
+            Amount(
+                sum(self._containers[position].core for position in phase),
+                sum(self._containers[position].memory_mib or 0 for position in phase),
+            ).within(free)
+            for phase in self._phases
+        )
+
+    def _descend(self, order: list[int], loads: tuple[Loads, ...]) -> dict[int, tuple[int, ...]] | None:
+        if not order:
+            return {}
+        self._budget.spend(len(self._cards) * len(self._phases))
+        state = (len(order), tuple(sorted(self._kind(slot, loads) for slot in range(len(self._cards)))))
+        if state in self._dead_ends:
+            return None
+        for slots in self._options(order[0], loads):
+            rest = self._descend(order[1:], self._with(order[0], slots, loads))
+            if rest is not None:
+                return {order[0]: slots, **rest}
+        self._dead_ends.add(state)
+        return None
+
+    def _kind(self, slot: int, loads: tuple[Loads, ...]) -> tuple[int, Amount, Loads]:
+        """Cards of one kind are interchangeable, so only one of them needs trying."""
+        return self._cards[slot].memory_mib, self._cards[slot].used, loads[slot]
+
+    def _loaded(self, position: int, slot: int, loads: Loads) -> Loads:
+        amount = self._containers[position].amount_on(self._cards[slot])
+        return tuple(
+            load.plus(amount) if position in phase else load
+            for phase, load in zip(self._phases, loads, strict=True)
+        )
+
+    def _with(self, position: int, slots: tuple[int, ...], loads: tuple[Loads, ...]) -> tuple[Loads, ...]:
+        return tuple(
+            self._loaded(position, slot, load) if slot in slots else load for slot, load in enumerate(loads)
+        )
+
+    def _options(self, position: int, loads: tuple[Loads, ...]) -> Iterator[tuple[int, ...]]:
+        """Each distinct set of cards that can take the container, best first."""
+        container, weights = self._containers[position], self._policy.weights
+        ranked = []
+        for slot, card in enumerate(self._cards):
+            before, after = _peak(loads[slot]), _peak(self._loaded(position, slot, loads[slot]))
+            used = card.used.plus(after)
+            if used.within(card.capacity):
+                # Room that another phase of this pod already pays for is free, so it comes first.
+                reused = before.plus(container.amount_on(card)).minus(after)
+                merit = self._policy.card.merit(weights.fullness(used, card.capacity))
+                ranked.append((-weights.fullness(reused, card.capacity), -merit, slot))
+        slots = [slot for *_, slot in sorted(ranked)]
+        return self._sets(slots, max(1, container.whole_cards), container.memory_mib or 0, loads)
+
+    def _sets(
+        self, slots: list[int], count: int, memory_mib: int, loads: tuple[Loads, ...]
+    ) -> Iterator[tuple[int, ...]]:
+        """Sets of `count` of the slots that have `memory_mib` between them."""
+        if count == 0:
+            yield ()
+            return
+        sizes = [self._cards[slot].memory_mib for slot in slots]
+        tried = set()
+        for start, slot in enumerate(slots[: max(0, len(slots) - count + 1)]):
+            kind = self._kind(slot, loads)
+            if kind in tried:
+                continue
+            tried.add(kind)
+            missing = memory_mib - sizes[start]
+            # Never descend where the largest cards left fall short: every branch then yields a set.
+            if sum(sorted(sizes[start + 1 :], reverse=True)[: count - 1]) >= missing:
+                for rest in self._sets(slots[start + 1 :], count - 1, missing, loads):
+                    yield (slot, *rest)

@@ -1,0 +1,65 @@
+"""What the long-running programs share: JSON logs, and tasks that live and end together."""
+
+import asyncio
+import contextlib
+import logging
+import signal
+from collections.abc import AsyncIterator, Coroutine
+from typing import Any, NoReturn
+
+import uvloop
+from pythonjsonlogger.json import JsonFormatter
+
+from qgpu.model.errors import QGPUError
+
+log = logging.getLogger(__name__)
+
+LOG_LEVELS = ("debug", "info", "warning", "error")
+
+
+def run_service(main: Coroutine[Any, Any, None], log_level: str = "info") -> NoReturn:
+    """Runs `main` until it returns or SIGTERM cancels it, with one JSON object a line on stderr."""
+    handler = logging.StreamHandler()
+    renamed = {"levelname": "level", "name": "logger"}
+    handler.setFormatter(
+        JsonFormatter("{levelname}{name}{message}", style="{", rename_fields=renamed, timestamp="time")
+    )
+    logging.basicConfig(level=log_level.upper(), handlers=[handler])
+    logging.captureWarnings(True)
+    raise SystemExit(uvloop.run(_until_signal(main)))
+
+
+async def _until_signal(main: Coroutine[Any, Any, None]) -> int:
+    task = asyncio.create_task(main)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+    try:
+        await task
+    except asyncio.CancelledError:
+        pass
+    except QGPUError as error:
+        log.error(str(error))
+        return 1
+    except Exception:
+        log.exception("crashed")
+        return 1
+    log.info("stopped")
+    return 0
+
+
+@contextlib.asynccontextmanager
+async def running(*work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    """Runs `work` for as long as the block does. If any of it fails, the block fails too."""
+    async with asyncio.TaskGroup() as group:
+        tasks = [group.create_task(coroutine) for coroutine in work]
+        yield
+        for task in tasks:
+            task.cancel()
+
+
+async def wait_for(event: asyncio.Event, seconds: float) -> None:
+    """Waits until the event is set or the time is up, and clears it."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+    event.clear()

@@ -1,0 +1,171 @@
+"""Admits a node's pods one at a time, plays out their lives, and finishes their deletion."""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from qgpu.kube import objects, paths, reading
+from qgpu.kube.api import STRATEGIC, Api, ApiError
+from qgpu.kube.retry import persist
+from qgpu.kube.watch import Mirror
+from qgpu.model import names
+from qgpu.model.request import Role
+from qgpu_sandbox.kubelet import statuses
+from qgpu_sandbox.kubelet.devices import DeviceError
+from qgpu_sandbox.kubelet.node import NodeKeeper
+
+RUN_SECONDS = "sandbox.qgpu.io/run-seconds"
+STOP_SECONDS = "sandbox.qgpu.io/stop-seconds"
+_JOB_SECONDS = 2.0
+_PLUGIN_WAIT_SECONDS = 5.0
+
+
+class _Container(objects.Container, frozen=True):
+    command: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+
+
+class _Spec(objects.PodSpec, frozen=True):
+    containers: tuple[_Container, ...] = ()
+    restart_policy: str = "Always"
+
+
+class _Pod(objects.Pod, frozen=True):
+    spec: _Spec = _Spec()
+
+
+def _seconds(text: str | None) -> float | None:
+    return float(text) if text and re.fullmatch(r"\d{1,9}(\.\d+)?", text) else None
+
+
+def _run_seconds(pod: _Pod) -> float | None:
+    """How long it runs, or None for ever."""
+    if (annotated := _seconds(pod.metadata.annotations.get(RUN_SECONDS))) is not None:
+        return annotated
+    if pod.spec.restart_policy == "Always":
+        return None
+    main = pod.spec.containers[0]
+    if sleep := re.search(r"\bsleep ([\w.]+)", " ".join(main.command + main.args)):
+        return _seconds(sleep[1])
+    return _JOB_SECONDS if "batch.kubernetes.io/job-name" in pod.metadata.labels else None
+
+
+def _memory_mib(pod: objects.Pod) -> int:
+    running = peak = 0
+    for container, role in reading.containers_in_order(pod.spec):
+        needed = running + reading.amount(container.resources.limits).memory_mib
+        peak, running = max(peak, needed), running if role is Role.INIT else needed
+    return peak
+
+
+class PodRunner:
+    def __init__(self, api: Api, name: str, keeper: NodeKeeper) -> None:
+        self._api, self._keeper, self._devices = api, keeper, keeper.devices
+        self._mirror = Mirror(api, paths.PODS, _Pod, self._changed, fieldSelector=f"spec.nodeName={name}")
+        self._lives: dict[str, asyncio.Task[None]] = {}
+        self._admission = asyncio.Lock()
+        self._group = asyncio.TaskGroup()
+
+    async def run(self) -> None:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._devices.connected.wait(), _PLUGIN_WAIT_SECONDS)
+        async with self._group:
+            await self._mirror.run()
+
+    def _changed(self, old: _Pod | None, new: _Pod | None) -> None:
+        if new is None:
+            if old is not None:
+                self._devices.active.pop(old.metadata.uid, None)
+                self._switch(old, None)
+            return
+        if new.finished:
+            self._devices.active.pop(new.metadata.uid, None)
+        elif old is None and new.status.start_time:  # it was running before this process started
+            self._devices.active[new.metadata.uid] = new
+        if new.metadata.deletion_timestamp:
+            if old is None or not old.metadata.deletion_timestamp:
+                self._switch(new, self._stop)
+        elif new.finished:
+            self._switch(new, None)
+        elif old is None:
+            self._switch(new, self._live)
+
+    def _switch(self, pod: _Pod, activity: Callable[[_Pod], Awaitable[None]] | None) -> None:
+        async def act(activity: Callable[[_Pod], Awaitable[None]]) -> None:
+            await activity(pod)
+
+        if current := self._lives.pop(pod.metadata.uid, None):
+            current.cancel()
+        if activity is not None:
+            self._lives[pod.metadata.uid] = self._group.create_task(act(activity))
+
+    async def _live(self, pod: _Pod) -> None:
+        if pod.status.phase != "Running":
+            # Shielded, because kubelet sees an admission through even if the pod is deleted meanwhile.
+            if rejection := await asyncio.shield(self._group.create_task(self._admit(pod))):
+                await self._report(pod, rejection)
+                return
+            while True:
+                try:
+                    await self._devices.pre_start(pod)
+                    break
+                except DeviceError as error:
+                    await self._report(pod, statuses.stuck(pod, str(error)))
+                    await asyncio.sleep(2)
+            await self._report(pod, statuses.started(pod))
+        if (seconds := _run_seconds(pod)) is not None:
+            await asyncio.sleep(seconds)
+            await self._report(pod, statuses.ended(pod, 0))
+
+    async def _admit(self, pod: _Pod) -> statuses.Status | None:
+        uid, active = pod.metadata.uid, self._devices.active
+        async with self._admission:
+            if uid not in self._lives:
+                return None
+            active[uid] = pod
+            try:
+                await self._devices.allocate(pod)
+            except DeviceError as error:
+                active.pop(uid, None)
+                return statuses.rejected("UnexpectedAdmissionError", f"Allocate failed due to {error}")
+            # As in kubelet, this comes after the devices, and a resource that the node lacks is ignored.
+            offered = self._keeper.node.status.allocatable if self._keeper.node else {}
+            needed = sum(_memory_mib(each) for each in active.values())
+            if _memory_mib(pod) and names.MEMORY in offered and needed > reading.amount(offered).memory_mib:
+                active.pop(uid, None)
+                return statuses.rejected(
+                    f"OutOf{names.MEMORY}", f"Node didn't have enough resource: {names.MEMORY}"
+                )
+        return None
+
+    async def _stop(self, pod: _Pod) -> None:
+        await asyncio.sleep(_seconds(pod.metadata.annotations.get(STOP_SECONDS)) or 0)
+        if not pod.finished and pod.metadata.owner_references:  # a Job's finalizer waits for this
+            await self._report(pod, statuses.ended(pod, 143))
+        options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.metadata.uid}}
+        await _insist(
+            partial(self._api.delete, paths.pod(pod.metadata.namespace, pod.metadata.name), options)
+        )
+
+    async def _report(self, pod: _Pod, status: statuses.Status) -> None:
+        path = f"{paths.pod(pod.metadata.namespace, pod.metadata.name)}/status"
+        await _insist(
+            partial(
+                self._api.patch, path, {"metadata": {"uid": pod.metadata.uid}, "status": status}, STRATEGIC
+            )
+        )
+
+
+async def _insist(write: Callable[[], Awaitable[object]]) -> None:
+    """Until it is done, or the pod turns out to be gone or replaced."""
+
+    async def attempt() -> None:
+        try:
+            await write()
+        except ApiError as error:
+            if error.status not in (404, 409, 422):
+                raise
+
+    await persist("write a pod", attempt)

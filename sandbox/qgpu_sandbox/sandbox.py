@@ -1,0 +1,270 @@
+"""Starts, restarts and ends a sandbox."""
+
+import asyncio
+import contextlib
+import json
+import os
+import shlex
+import shutil
+import signal
+import socket
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import msgspec
+import yaml
+from rich.console import Console
+
+from qgpu.kube import paths
+from qgpu.kube.api import Api
+from qgpu.model.errors import InvalidInput, QGPUError
+from qgpu_sandbox import checks, manifests
+from qgpu_sandbox.control_plane import ControlPlane, account_token, is_ready
+from qgpu_sandbox.programs import kubernetes_programs
+from qgpu_sandbox.readiness import wait_until
+from qgpu_sandbox.supervisor import Supervisor
+from qgpu_sandbox.topology import NodePlan, Plan
+
+_MARKER = "sandbox.json"
+_CONTENTS = ("bin", "etcd", "etcd-client:0", "etcd-peer:0", "kubeconfig", "logs", "nodes", "pki", "run")
+_DEFAULT_POLICY = {"nodePolicy": "binpack", "cardPolicy": "binpack", "weights": {"memory": 80, "core": 20}}
+# No node fails in a sandbox, so nodes need no heartbeat, and it survives a laptop's sleep.
+_APISERVER_FLAGS = ["--endpoint-reconciler-type=none", "--disable-admission-plugins=TaintNodesByCondition"]
+_CONTROLLER_FLAGS = ["--controllers=*,-nodelifecycle"]
+_AS_HOST = "import os, socket, sys; socket.sethostname(sys.argv[1]); os.execv(sys.argv[2], sys.argv[2:])"
+
+
+class Replica(msgspec.Struct):
+    suffix: str
+    extender_port: int
+    webhook_port: int
+    liveness_port: int
+    readiness_port: int
+
+
+class Record(msgspec.Struct):
+    """What later commands need to know about a running sandbox."""
+
+    nodes: list[NodePlan]
+    replicas: list[Replica]
+
+
+@dataclass(frozen=True)
+class Options:
+    """Beyond the plan; only tests need these."""
+
+    replicas: int = 1
+    """More than one needs a host name for each kube-scheduler, and so root or user namespaces."""
+    owner_pid: int | None = None
+    operator_command: Sequence[str] = field(default=(sys.executable, "-m", "qgpu_operator"))
+
+
+class Sandbox:
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory.expanduser().resolve()
+        self.kubeconfig = self.directory / "kubeconfig"
+        self.kubectl = self.directory / "bin/kubectl"
+        self.supervisor = Supervisor(self.directory)
+
+    def record(self) -> Record:
+        return msgspec.json.decode((self.directory / _MARKER).read_bytes(), type=Record)
+
+    def shell_exports(self) -> str:
+        kubeconfig, programs = shlex.quote(str(self.kubeconfig)), shlex.quote(str(self.kubectl.parent))
+        return f'export KUBECONFIG={kubeconfig} PATH={programs}:"$PATH"'
+
+    def node_dir(self, node: str) -> Path:
+        """Also its kubelet's directory."""
+        return self.directory / "nodes" / node
+
+    async def up(self, plan: Plan, console: Console, options: Options | None = None) -> None:
+        """Returns when a pod can be scheduled. On failure it leaves only logs behind."""
+        options = options or Options()
+        self._check_directory()
+        programs = await kubernetes_programs(console)
+        api_port, *ports = _free_ports(1 + 4 * options.replicas)
+        replicas = [
+            Replica(f"-{n + 1}" if n else "", *ports[4 * n : 4 * n + 4]) for n in range(options.replicas)
+        ]
+        self._prepare_directory(Record(plan.nodes, replicas), programs)
+        plane = ControlPlane(self.directory, programs, api_port)
+        self.supervisor.launch(options.owner_pid)
+        try:
+            console.print(f"Starting etcd and Kubernetes {plane.version()}")
+            await plane.start(_APISERVER_FLAGS, _CONTROLLER_FLAGS)
+            cards = sum(len(node.cards) for node in plan.nodes)
+            console.print(f"Starting qGPU on {len(plan.nodes)} nodes with {cards} simulated cards")
+            await self._install(manifests.installation(replicas[0].webhook_port))
+            async with Api(self.kubeconfig) as api:
+                await self._start_qgpu(api, plane, options)
+                await self._wait_until_ready(api)
+        except BaseException:
+            self.supervisor.shut_down()
+            raise
+
+    async def restart(self, component: str) -> None:
+        """SIGKILL to each of its processes; returns when the sandbox is ready again."""
+        names = [name for name in self.supervisor.names() if name.partition("-")[0] == component]
+        if not self.supervisor.is_running():
+            raise QGPUError(f"no sandbox is running in {self.directory}; start one with: qgpu sandbox up")
+        async with Api(self.kubeconfig) as api:
+            deposed = await checks.lease_holder(api) if component == "scheduler" else ""
+            if component == "kubelet":
+                for node in self.record().nodes:
+                    checks.registration_marker(self.node_dir(node.name)).unlink(missing_ok=True)
+            killed = {name: self.supervisor.send(name, signal.SIGKILL) for name in names}
+            for name, pid in killed.items():
+                await wait_until(self.supervisor, name, partial(self._is_new, name, pid))
+            if deposed:
+                await checks.release_lease(api, deposed)
+            await self._wait_until_ready(api, deposed)
+
+    def down(self) -> bool:
+        """Whether anything was running. The logs stay."""
+        was_running = self.supervisor.is_running()
+        if (self.directory / _MARKER).exists():
+            self.supervisor.shut_down()
+            self._remove([name for name in _CONTENTS if name != "logs"])
+        return was_running
+
+    def _is_new(self, name: str, old_pid: int | None) -> bool:
+        return self.supervisor.pid(name) not in (None, old_pid)
+
+    def _check_directory(self) -> None:
+        if self.supervisor.is_running():
+            raise QGPUError(
+                f"a sandbox is already running there; end it with: qgpu sandbox down --dir {self.directory}"
+            )
+        try:
+            self.record()
+        except (OSError, ValueError):
+            if taken := [name for name in (_MARKER, *_CONTENTS) if (self.directory / name).exists()]:
+                raise InvalidInput(
+                    f"{self.directory} is no sandbox, and its {taken[0]} is in the way; choose another --dir"
+                ) from None
+
+    def _prepare_directory(self, record: Record, programs: Path) -> None:
+        try:
+            self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._remove(_CONTENTS)
+            (self.directory / _MARKER).write_bytes(msgspec.json.encode(record))
+        except OSError as error:
+            raise InvalidInput(
+                f"cannot use {self.directory}: {error.strerror}; choose another --dir"
+            ) from None
+        self.kubectl.parent.mkdir()
+        self.kubectl.symlink_to(programs / "kubectl")
+        (self.directory / "nodes").mkdir(mode=0o700)
+        for node in record.nodes:
+            self.node_dir(node.name).mkdir()
+            (self.node_dir(node.name) / "simulated.json").write_bytes(
+                msgspec.json.format(msgspec.json.encode(node.cards))
+            )
+
+    def _remove(self, names: Sequence[str]) -> None:
+        for path in (self.directory / name for name in names):
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+            else:
+                path.unlink(missing_ok=True)
+
+    async def _install(self, objects: list[manifests.Manifest]) -> None:
+        kubectl = await asyncio.create_subprocess_exec(
+            self.kubectl,
+            *("--kubeconfig", self.kubeconfig, "--cache-dir", self.directory / "run/cache"),
+            *("create", "--validate=false", "-f", "-"),
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.DEVNULL,
+            stderr=asyncio.subprocess.PIPE,
+        )
+        _, errors = await kubectl.communicate(yaml.safe_dump_all(objects).encode())
+        if kubectl.returncode:
+            raise QGPUError(f"cannot install qGPU, which needs Kubernetes 1.30 or later: {errors.decode()}")
+
+    async def _start_qgpu(self, api: Api, plane: ControlPlane, options: Options) -> None:
+        record, supervisor = self.record(), self.supervisor
+        for path in (paths.GPUS, paths.POLICIES):  # kopf looks for its resources only once
+            await wait_until(supervisor, "apiserver", partial(checks.is_served, api, path))
+        names = [node.name for node in record.nodes]
+        supervisor.start(
+            "kubelet", [sys.executable, "-m", "qgpu_sandbox.kubelet", *names], {"KUBECONFIG": "kubeconfig"}
+        )
+        token = await account_token(api, "qgpu-operator")
+        for replica in record.replicas:
+            kubeconfig = self.directory / f"pki/operator{replica.suffix}.kubeconfig"
+            plane.write_kubeconfig(kubeconfig, {"token": token})
+            self._start_replica(replica, kubeconfig, plane, options)
+        for name in names:
+            relative = Path("nodes", name)  # a socket's path may have only about 100 bytes
+            token_file = self.node_dir(name) / "token"
+            await wait_until(supervisor, "kubelet", token_file.exists)
+            plane.write_kubeconfig(self.node_dir(name) / "kubeconfig", {"tokenFile": str(token_file)})
+            flags = [f"--node={name}", f"--kubelet-dir={relative}", f"--state-dir={relative}/state"]
+            supervisor.start(
+                f"plugin-{name}",
+                [sys.executable, "-m", "qgpu_deviceplugin", *flags, f"--simulate={relative}/simulated.json"],
+                {"KUBECONFIG": str(relative / "kubeconfig")},
+            )
+
+    def _start_replica(
+        self, replica: Replica, kubeconfig: Path, plane: ControlPlane, options: Options
+    ) -> None:
+        hostname, as_host = socket.gethostname(), []
+        if options.replicas > 1:
+            hostname = f"replica{replica.suffix}"
+            unprivileged = ["--user", "--map-root-user"] * (os.geteuid() != 0)
+            as_host = ["unshare", *unprivileged, "--uts", sys.executable, "-c", _AS_HOST, hostname]
+        self.supervisor.start(
+            f"operator{replica.suffix}",
+            [
+                *options.operator_command,
+                f"--namespace={manifests.NAMESPACE}",
+                f"--hostname={hostname}",
+                "--address=127.0.0.1",
+                "--certificate-name=127.0.0.1",
+                f"--extender-port={replica.extender_port}",
+                f"--webhook-port={replica.webhook_port}",
+                f"--liveness-port={replica.liveness_port}",
+                f"--readiness-port={replica.readiness_port}",
+                f"--default-policy={json.dumps(_DEFAULT_POLICY)}",
+            ],
+            {"KUBECONFIG": str(kubeconfig.relative_to(self.directory))},
+        )
+        configuration = self.directory / f"pki/scheduler{replica.suffix}.yaml"
+        configuration.write_text(
+            yaml.safe_dump(manifests.scheduler_configuration(kubeconfig, replica.extender_port))
+        )
+        scheduler = [plane.programs / "kube-scheduler", "--secure-port=0"]
+        self.supervisor.start(
+            f"scheduler{replica.suffix}", [*as_host, *scheduler, f"--config={configuration}"]
+        )
+        if not replica.suffix:
+            self.supervisor.start(
+                "default-scheduler", [*scheduler, "--kubeconfig=kubeconfig", "--leader-elect=false"]
+            )
+
+    async def _wait_until_ready(self, api: Api, deposed: str = "") -> None:
+        record, wait = self.record(), partial(wait_until, self.supervisor)
+        await wait("apiserver", partial(is_ready, api))
+        for replica in record.replicas:
+            await wait(f"operator{replica.suffix}", partial(checks.probe, replica.readiness_port, "/readyz"))
+        ports = [replica.readiness_port for replica in record.replicas]
+        await wait("scheduler", partial(checks.has_leader, api, ports, deposed))
+        for node in record.nodes:
+            await wait(f"plugin-{node.name}", checks.registration_marker(self.node_dir(node.name)).exists)
+            await wait(f"plugin-{node.name}", partial(checks.offers_cards, api, node.name))
+        await wait("operator", partial(checks.admits_pods, api))
+
+
+def _free_ports(count: int) -> list[int]:
+    """Below the range that the kernel hands to clients, which could take one during a restart."""
+    ports: list[int] = []
+    while len(ports) < count:
+        port = 20000 + int.from_bytes(os.urandom(2)) % 10000
+        with socket.socket() as trial, contextlib.suppress(OSError):
+            trial.bind(("127.0.0.1", port))
+            ports += [port] * (port not in ports)
+    return ports
