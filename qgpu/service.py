@@ -31,6 +31,7 @@ def run_service(main: Coroutine[Any, Any, None], log_level: str = "info") -> NoR
 
 async def _until_signal(main: Coroutine[Any, Any, None]) -> int:
     task = asyncio.create_task(main)
+    asyncio.get_running_loop().set_exception_handler(_report)
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, task.cancel)
     try:
@@ -45,6 +46,12 @@ async def _until_signal(main: Coroutine[Any, Any, None]) -> int:
         return 1
     log.info("stopped")
     return 0
+
+
+def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    # uvloop calls it fatal when a last TLS record arrives on a connection that we have just closed.
+    if not ("SSL protocol" in context["message"] and "handler is closed" in str(context.get("exception"))):
+        loop.default_exception_handler(context)
 
 
 @contextlib.asynccontextmanager

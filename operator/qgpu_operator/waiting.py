@@ -102,7 +102,7 @@ class WaitingRoom:
         self, waiter: _Waiter, nodes: dict[str, Node], no_room: set[tuple[PodRequest, str]]
     ) -> Node | None:
         """A node that has changed since the refusal and could take the pod, as it would be then."""
-        budget = Budget(_STEPS_PER_POD)
+        budget = Budget(_STEPS_PER_POD, _STEPS_PER_POD)
         for name, node in nodes.items():
             is_news = self._changed_at[name] > waiter.refused_at and name not in waiter.ruled_out
             if not is_news or (waiter.request, name) in no_room:

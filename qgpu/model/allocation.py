@@ -70,7 +70,7 @@ def decode_allocation(text: str | None, request: PodRequest) -> Allocation:
 def charges(request: PodRequest, grants: Grants) -> dict[str, Amount]:
     """What a pod takes of each card, by UUID: the most that any of its phases needs."""
     peak: dict[str, Amount] = {}
-    for phase in request.phases():
+    for phase in request.phases:
         held = (grant for position in phase for grant in grants[request.containers[position].name])
         for uuid, amount in total((grant.uuid, grant.amount) for grant in held).items():
             peak[uuid] = peak.get(uuid, NOTHING).larger(amount)

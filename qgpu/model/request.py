@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import Enum
+from functools import cached_property
 
 from qgpu.model.cards import CORE_PER_CARD, Amount, Card
 from qgpu.model.selector import ANY_CARD, CardSelector
@@ -44,12 +45,13 @@ class ContainerRequest:
         return f"{self.core} core and {memory}"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class PodRequest:
     containers: tuple[ContainerRequest, ...]
     """Those that ask for GPU, in the order kubelet starts them: init containers and sidecars, then apps."""
     selector: CardSelector = ANY_CARD
 
+    @cached_property
     def phases(self) -> list[tuple[int, ...]]:
         """Each set of containers that run at the same time, as positions in `containers`.
 
@@ -63,6 +65,13 @@ class PodRequest:
             else:
                 running.append(position)
         return [*phases, tuple(running)]
+
+    @cached_property
+    def least(self) -> Amount:
+        """No placement takes less than this."""
+        amounts = [Amount(container.core, container.memory_mib or 0) for container in self.containers]
+        totals = [Amount.sum(amounts[position] for position in phase) for phase in self.phases]
+        return Amount(max(total.core for total in totals), max(total.memory_mib for total in totals))
 
     def __str__(self) -> str:
         if len(self.containers) == 1:

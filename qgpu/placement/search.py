@@ -2,7 +2,8 @@
 
 The first pass takes each container's best card in turn, which is the policy as users know it.
 If that runs into a dead end, a second pass tries every arrangement, so a placement is found
-whenever one exists. The problem is bin packing, so that pass draws on a budget of steps.
+whenever one exists. The problem is bin packing, so a decision for a pod of several containers
+has a budget of steps.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,7 +13,8 @@ from qgpu.model.cards import NOTHING, Amount, Card
 from qgpu.model.policy import Policy
 from qgpu.model.request import PodRequest, Role
 
-STEPS_PER_DECISION = 150_000
+GREEDY_STEPS = 100_000
+EXHAUSTIVE_STEPS = 25_000
 
 Loads = tuple[Amount, ...]
 """What the pod takes of one card in each of its phases."""
@@ -25,21 +27,25 @@ class OutOfSteps(Exception):
 class Budget:
     """Counts cards looked at. Steps rather than seconds, so that decisions can be reproduced."""
 
-    def __init__(self, steps: int = STEPS_PER_DECISION) -> None:
-        self._steps = steps
+    def __init__(self, greedy: int = GREEDY_STEPS, exhaustive: int = EXHAUSTIVE_STEPS) -> None:
+        self._greedy, self._exhaustive = greedy, exhaustive
 
-    def spend(self, steps: int) -> None:
-        self._steps -= steps
-        if self._steps < 0:
+    def spend_greedy(self, steps: int) -> None:
+        """An allowance of its own, so that one hard node does not hide the easy ones after it."""
+        self._greedy -= steps
+        if self._greedy < 0:
+            raise OutOfSteps
+
+    def spend_exhaustive(self, steps: int) -> None:
+        self._exhaustive -= steps
+        if self._exhaustive < 0:
             raise OutOfSteps
 
 
 def choose_cards(request: PodRequest, cards: Sequence[Card], policy: Policy, budget: Budget) -> Grants | None:
     """`cards` are those that the pod may use, in index order."""
     search = _Search(request, cards, policy, budget)
-    chosen = search.greedy()
-    if chosen is None and len(request.containers) > 1:
-        chosen = search.exhaustive()
+    chosen = search.greedy() if len(request.containers) == 1 else search.complete()
     if chosen is None:
         return None
     return {
@@ -62,11 +68,12 @@ class _Search:
 
     def __init__(self, request: PodRequest, cards: Sequence[Card], policy: Policy, budget: Budget) -> None:
         self._containers = request.containers
-        self._phases = request.phases()
+        self._request, self._phases = request, request.phases
         self._cards = cards
         self._policy = policy
         self._budget = budget
         self._empty: tuple[Loads, ...] = ((NOTHING,) * len(self._phases),) * len(cards)
+        self._round = len(cards) * (1 + len(self._phases) // 4)  # what ranking the cards once costs
         self._dead_ends: set[object] = set()
 
     def greedy(self) -> dict[int, tuple[int, ...]] | None:
@@ -78,9 +85,13 @@ class _Search:
             loads, chosen[position] = self._with(position, slots, loads), slots
         return chosen
 
-    def exhaustive(self) -> dict[int, tuple[int, ...]] | None:
+    def complete(self) -> dict[int, tuple[int, ...]] | None:
         if not self._totals_suffice():
             return None
+        self._budget.spend_greedy(len(self._containers) * self._round)
+        return self.greedy() or self._exhaustive()
+
+    def _exhaustive(self) -> dict[int, tuple[int, ...]] | None:
         largest_first = sorted(range(len(self._containers)), key=lambda position: -self._size(position))
         return self._descend(largest_first, self._empty)
 
@@ -100,23 +111,17 @@ class _Search:
         return max(container.core, 100 * (container.memory_mib or 0) / largest)
 
     def _totals_suffice(self) -> bool:
-        free = Amount.sum(card.free for card in self._cards)
-        return all(
-            Amount(
-                sum(self._containers[position].core for position in phase),
-                sum(self._containers[position].memory_mib or 0 for position in phase),
-            ).within(free)
-            for phase in self._phases
-        )
+        return self._request.least.within(Amount.sum(card.free for card in self._cards))
 
     def _descend(self, order: list[int], loads: tuple[Loads, ...]) -> dict[int, tuple[int, ...]] | None:
         if not order:
             return {}
-        self._budget.spend(len(self._cards) * len(self._phases))
+        self._budget.spend_exhaustive(self._round)
         state = (len(order), tuple(sorted(self._kind(slot, loads) for slot in range(len(self._cards)))))
         if state in self._dead_ends:
             return None
         for slots in self._options(order[0], loads):
+            self._budget.spend_exhaustive(len(slots))
             rest = self._descend(order[1:], self._with(order[0], slots, loads))
             if rest is not None:
                 return {order[0]: slots, **rest}

@@ -100,7 +100,7 @@ class Sandbox:
             await self._install(manifests.installation(replicas[0].webhook_port))
             async with Api(self.kubeconfig) as api:
                 await self._start_qgpu(api, plane, options)
-                await self._wait_until_ready(api)
+            await self.wait_until_ready()
         except BaseException:
             self.supervisor.shut_down()
             raise
@@ -120,7 +120,23 @@ class Sandbox:
                 await wait_until(self.supervisor, name, partial(self._is_new, name, pid))
             if deposed:
                 await checks.release_lease(api, deposed)
-            await self._wait_until_ready(api, deposed)
+        await self.wait_until_ready(deposed)
+
+    async def wait_until_ready(self, deposed: str = "") -> None:
+        """`deposed` is a holder of the scheduler's Lease that no longer counts."""
+        record, wait = self.record(), partial(wait_until, self.supervisor)
+        ports = [replica.readiness_port for replica in record.replicas]
+        async with Api(self.kubeconfig) as api:
+            await wait("apiserver", partial(is_ready, api))
+            for replica in record.replicas:
+                await wait(
+                    f"operator{replica.suffix}", partial(checks.probe, replica.readiness_port, "/readyz")
+                )
+            await wait("scheduler", partial(checks.has_leader, api, ports, deposed))
+            for node in record.nodes:
+                await wait(f"plugin-{node.name}", checks.registration_marker(self.node_dir(node.name)).exists)
+                await wait(f"plugin-{node.name}", partial(checks.offers_cards, api, node.name))
+            await wait("operator", partial(checks.admits_pods, api))
 
     def down(self) -> bool:
         """Whether anything was running. The logs stay."""
@@ -245,18 +261,6 @@ class Sandbox:
             self.supervisor.start(
                 "default-scheduler", [*scheduler, "--kubeconfig=kubeconfig", "--leader-elect=false"]
             )
-
-    async def _wait_until_ready(self, api: Api, deposed: str = "") -> None:
-        record, wait = self.record(), partial(wait_until, self.supervisor)
-        await wait("apiserver", partial(is_ready, api))
-        for replica in record.replicas:
-            await wait(f"operator{replica.suffix}", partial(checks.probe, replica.readiness_port, "/readyz"))
-        ports = [replica.readiness_port for replica in record.replicas]
-        await wait("scheduler", partial(checks.has_leader, api, ports, deposed))
-        for node in record.nodes:
-            await wait(f"plugin-{node.name}", checks.registration_marker(self.node_dir(node.name)).exists)
-            await wait(f"plugin-{node.name}", partial(checks.offers_cards, api, node.name))
-        await wait("operator", partial(checks.admits_pods, api))
 
 
 def _free_ports(count: int) -> list[int]:

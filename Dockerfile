@@ -1,0 +1,19 @@
+# BASE needs glibc and Python 3.11 or later with venv.
+ARG BASE=python:3.12-slim
+
+FROM ${BASE} AS build
+# To build offline, put the wheels in wheels/ and set PIP_NO_INDEX=1.
+ARG PIP_INDEX_URL
+ARG PIP_NO_INDEX
+COPY . /source
+# Only the sandbox needs py-rattler, and nothing needs pip afterwards.
+RUN python3 -m venv /opt/qgpu \
+ && /opt/qgpu/bin/pip install --no-cache-dir --find-links /source/wheels --constraint /source/constraints.txt /source \
+ && /opt/qgpu/bin/pip uninstall --yes py-rattler setuptools pip
+
+FROM ${BASE}
+LABEL org.opencontainers.image.title="qGPU" org.opencontainers.image.licenses="Apache-2.0"
+COPY --from=build /opt/qgpu /opt/qgpu
+ENV PATH=/opt/qgpu/bin:/usr/local/bin:/usr/bin:/bin
+USER 65532:65532
+CMD ["qgpu-operator"]

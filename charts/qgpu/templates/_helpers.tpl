@@ -1,0 +1,60 @@
+{{- define "qgpu.selector" -}}
+app.kubernetes.io/name: qgpu
+app.kubernetes.io/component: {{ . }}
+{{- end }}
+
+{{- define "qgpu.labels" -}}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+{{- end }}
+
+{{/* One of the manifests in files/, which the sandbox installs too. Takes the root context and a name. */}}
+{{- define "qgpu.file" -}}
+{{- $root := first . -}}
+{{ $root.Files.Get (printf "files/%s" (last .))
+  | replace "${NAMESPACE}" $root.Release.Namespace
+  | replace "${TRANSLATE_NVIDIA_GPU}" (toString $root.Values.admission.translateNvidiaGpu) }}
+{{- end }}
+
+{{/* Takes the root context, a repository and a tag. A first part with a dot or a port is a registry. */}}
+{{- define "qgpu.reference" -}}
+{{- $repository := index . 1 -}}
+{{- with (first .).Values.imageRegistry -}}
+{{- $repository = printf "%s/%s" (trimSuffix "/" .) (regexReplaceAll "^([^/]*[.:][^/]*|localhost)/" $repository "") -}}
+{{- end -}}
+image: {{ printf "%s:%s" $repository (last .) | quote }}
+imagePullPolicy: {{ (first .).Values.image.pullPolicy }}
+{{- end }}
+
+{{- define "qgpu.image" -}}
+{{- $tag := .Values.image.tag | default .Chart.AppVersion -}}
+{{- include "qgpu.reference" (list . .Values.image.repository (kindIs "string" $tag | ternary $tag (int64 $tag) | toString)) -}}
+{{- end }}
+
+{{- define "qgpu.schedulerImage" -}}
+{{- $version := regexFind "[0-9]+\\.[0-9]+\\.[0-9]+" .Capabilities.KubeVersion.Version -}}
+{{- $tag := .Values.scheduler.image.tag | default (printf "v%s" $version) -}}
+{{- include "qgpu.reference" (list . .Values.scheduler.image.repository $tag) -}}
+{{- end }}
+
+{{- define "qgpu.pullSecrets" -}}
+imagePullSecrets:
+{{- range .Values.imagePullSecrets }}
+  - name: {{ quote . }}
+{{- else }} []
+{{- end }}
+{{- end }}
+
+{{- define "qgpu.confined" -}}
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+capabilities: {drop: [ALL]}
+seccompProfile: {type: RuntimeDefault}
+{{- end }}
+
+{{- define "qgpu.nonRoot" -}}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  {{- include "qgpu.confined" . | nindent 2 }}
+{{- end }}

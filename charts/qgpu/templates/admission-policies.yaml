@@ -1,0 +1,1 @@
+{{ include "qgpu.file" (list . "admission-policies.yaml") }}

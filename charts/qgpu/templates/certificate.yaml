@@ -1,0 +1,35 @@
+{{- $certManager := .Values.admission.certManager }}
+{{- if not $certManager.enabled }}
+{{ include "qgpu.file" (list . "own-certificate.yaml") }}
+{{- else }}
+apiVersion: cert-manager.io/v1
+kind: Certificate
+metadata: {name: qgpu-webhook, namespace: {{ .Release.Namespace | quote }}}
+spec:
+  secretName: qgpu-webhook-tls
+  dnsNames: [qgpu-webhook.{{ .Release.Namespace }}.svc]
+  issuerRef: {{ $certManager.issuerRef | default (dict "name" "qgpu-authority") | toJson }}
+{{- if not $certManager.issuerRef }}
+---
+# A long-lived authority, so that a renewal does not change what the API server trusts.
+apiVersion: cert-manager.io/v1
+kind: Issuer
+metadata: {name: qgpu-self-signed, namespace: {{ .Release.Namespace | quote }}}
+spec: {selfSigned: {}}
+---
+apiVersion: cert-manager.io/v1
+kind: Certificate
+metadata: {name: qgpu-authority, namespace: {{ .Release.Namespace | quote }}}
+spec:
+  isCA: true
+  commonName: qgpu-authority
+  secretName: qgpu-authority
+  duration: 87600h
+  issuerRef: {name: qgpu-self-signed}
+---
+apiVersion: cert-manager.io/v1
+kind: Issuer
+metadata: {name: qgpu-authority, namespace: {{ .Release.Namespace | quote }}}
+spec: {ca: {secretName: qgpu-authority}}
+{{- end }}
+{{- end }}

@@ -1,0 +1,110 @@
+{{- $plugin := .Values.plugin }}
+{{- $simulated := list }}
+{{- range until (int $plugin.simulate.cards) }}
+{{- $simulated = append $simulated (dict "model" $plugin.simulate.model) }}
+{{- end }}
+{{- $hostDev := printf "%s/dev" $plugin.driverRoot | clean }}
+{{- if $simulated -}}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: qgpu-simulated-cards
+  namespace: {{ .Release.Namespace | quote }}
+data:
+  cards.json: {{ toJson $simulated | quote }}
+---
+{{ end -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: qgpu-device-plugin
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "qgpu.selector" "device-plugin" | nindent 4 }}
+    {{- include "qgpu.labels" . | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- include "qgpu.selector" "device-plugin" | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "qgpu.selector" "device-plugin" | nindent 8 }}
+        {{- include "qgpu.labels" . | nindent 8 }}
+      annotations:
+        checksum/simulated: {{ toJson $simulated | sha256sum }}
+    spec:
+      serviceAccountName: qgpu-device-plugin
+      {{- include "qgpu.pullSecrets" . | nindent 6 }}
+      priorityClassName: {{ $plugin.priorityClassName | quote }}
+      {{- with $plugin.runtimeClassName }}
+      runtimeClassName: {{ quote . }}
+      {{- end }}
+      nodeSelector: {{ toJson $plugin.nodeSelector }}
+      tolerations: {{ toJson $plugin.tolerations }}
+      containers:
+        - name: device-plugin
+          {{- include "qgpu.image" . | nindent 10 }}
+          command: [qgpu-device-plugin]
+          args:
+            - --handover={{ .Values.handover }}
+            - {{ printf "--cdi-kind=%s" $plugin.cdiKind | quote }}
+            - --ignored-xids={{ join "," $plugin.ignoredXids }}
+            - --xid-quiet-seconds={{ int64 $plugin.xidQuietSeconds }}
+            - --probe-port=8080
+            - --log-level={{ .Values.logLevel }}
+            {{- if $simulated }}
+            - --simulate=/etc/qgpu/cards.json
+            {{- else }}
+            - {{ printf "--host-dev=%s" $hostDev | quote }}
+            - --local-dev=/host/dev
+            {{- end }}
+          env:
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            {{- if not $simulated }}
+            - {name: NVIDIA_VISIBLE_DEVICES, value: all}
+            - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
+            {{- end }}
+            {{- range $plugin.extraEnv }}
+            - {{ toJson . }}
+            {{- end }}
+          startupProbe:
+            httpGet: {path: /healthz, port: 8080}
+            periodSeconds: 1
+            failureThreshold: 120
+          readinessProbe:
+            httpGet: {path: /readyz, port: 8080}
+            periodSeconds: 3
+            timeoutSeconds: 3
+          livenessProbe:
+            httpGet: {path: /healthz, port: 8080}
+            timeoutSeconds: 5
+          resources: {{ toJson $plugin.resources }}
+          securityContext:
+            runAsUser: 0 # kubelet's sockets belong to root
+            {{- if $plugin.privileged }}
+            privileged: true
+            readOnlyRootFilesystem: true
+            {{- else }}
+            {{- include "qgpu.confined" . | nindent 12 }}
+            {{- end }}
+          volumeMounts:
+            - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
+            - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+            - {name: state, mountPath: /var/lib/qgpu}
+            {{- if $simulated }}
+            - {name: simulated, mountPath: /etc/qgpu, readOnly: true}
+            {{- else }}
+            - {name: host-dev, mountPath: /host/dev, readOnly: true}
+            # Asks the container toolkit for every card where it ignores NVIDIA_VISIBLE_DEVICES.
+            - {name: all-cards, mountPath: /var/run/nvidia-container-devices/all, readOnly: true}
+            {{- end }}
+      volumes:
+        - {name: device-plugins, hostPath: {path: {{ quote $plugin.devicePluginDir }}, type: Directory}}
+        - {name: pod-resources, hostPath: {path: {{ printf "%s/pod-resources" $plugin.kubeletDir | clean | quote }}, type: Directory}}
+        - {name: state, hostPath: {path: {{ quote $plugin.stateDir }}, type: DirectoryOrCreate}}
+        {{- if $simulated }}
+        - {name: simulated, configMap: {name: qgpu-simulated-cards}}
+        {{- else }}
+        - {name: host-dev, hostPath: {path: {{ quote $hostDev }}, type: Directory}}
+        - {name: all-cards, hostPath: {path: /dev/null}}
+        {{- end }}

@@ -1,0 +1,129 @@
+# `make values` turns the comments here into docs/values.md and values.schema.json.
+
+# A mirror that replaces the registry of both images.
+imageRegistry: ""
+# Names of Secrets for pulling both images.
+# @schema {items: {type: string}}
+imagePullSecrets: []
+
+image:
+  # The qGPU image, with its registry. None is published yet, so build and push your own.
+  repository: qgpu
+  # Empty means the chart's appVersion.
+  # @schema {type: [string, integer]}
+  tag: ""
+  # For both images.
+  # @schema {enum: [Always, IfNotPresent, Never]}
+  pullPolicy: IfNotPresent
+
+policy:
+  # The default SchedulingPolicy: `binpack` prefers the fuller node, `spread` the emptier.
+  # @schema {enum: [binpack, spread]}
+  nodePolicy: binpack
+  # The same for the cards of that node.
+  # @schema {enum: [binpack, spread]}
+  cardPolicy: binpack
+  weights:
+    # The weight of the memory ratio in a node's or card's fullness.
+    # @schema {minimum: 0, maximum: 100}
+    memory: 80
+    # The weight of the core ratio.
+    # @schema {minimum: 0, maximum: 100}
+    core: 20
+
+# What a `qgpu-memory` under 256 means. Manifests written for TKE need `GiB`.
+# @schema {enum: [MiB, GiB]}
+memoryUnit: MiB
+# How cards reach a container. `env` does not isolate: any container can set the variable itself.
+# @schema {enum: [volume-mounts, cdi, env]}
+handover: volume-mounts
+# For the operator and the plugin.
+# @schema {enum: [debug, info, warning, error]}
+logLevel: info
+
+admission:
+  # Turn `nvidia.com/gpu: N` into N whole cards. Only for clusters where qGPU manages every GPU node.
+  translateNvidiaGpu: false
+  # Namespaces whose GPU containers may be privileged, and so see every card.
+  # @schema {items: {type: string}}
+  privilegedNamespaces: []
+  # The lifetime of the webhook certificate that the operator issues. It is replaced after two thirds.
+  # @schema {minimum: 30}
+  certificateSeconds: 7776000
+  certManager:
+    # Have cert-manager issue that certificate instead.
+    enabled: false
+    # An issuer that fills in `ca.crt`. Empty means a private authority that the chart sets up.
+    issuerRef: {}
+
+operator:
+  # One leads; all serve admission.
+  # @schema {minimum: 1}
+  replicas: 2
+  # For the operator's container.
+  resources:
+    requests: {cpu: 100m, memory: 192Mi}
+  # For the operator's pods and the uninstall Job.
+  nodeSelector: {}
+  # For the same.
+  tolerations: []
+  # Empty means that replicas prefer different nodes.
+  affinity: {}
+  # For the operator's pods.
+  priorityClassName: system-cluster-critical
+
+scheduler:
+  image:
+    # The stock kube-scheduler that runs beside the operator.
+    repository: registry.k8s.io/kube-scheduler
+    # Empty means the cluster's version, without any vendor suffix.
+    tag: ""
+  # For kube-scheduler's container.
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+
+plugin:
+  # The GPU nodes. To use another label, also set this one to null.
+  nodeSelector:
+    qgpu-device-enable: enable
+  # For the plugin's pods and `helm test`.
+  tolerations:
+    - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+  # The NVIDIA RuntimeClass, where that runtime is not the nodes' default.
+  runtimeClassName: ""
+  # kubelet's `--root-dir`.
+  # @schema {pattern: ^/}
+  kubeletDir: /var/lib/kubelet
+  # Where kubelet listens for plugins. Stock kubelet keeps it here whatever its `--root-dir`.
+  # @schema {pattern: ^/}
+  devicePluginDir: /var/lib/kubelet/device-plugins
+  # Where cordons and fatal Xids are kept on each node.
+  # @schema {pattern: ^/}
+  stateDir: /var/lib/qgpu
+  # The root of the driver on the host. With NVIDIA's GPU Operator it is `/run/nvidia/driver`.
+  # @schema {pattern: ^/}
+  driverRoot: /
+  # The kind in the nodes' CDI specification, for `handover: cdi`.
+  cdiKind: nvidia.com/gpu
+  # Needed where SELinux, or a toolkit that ignores volume mounts, keeps the plugin from kubelet or the cards.
+  privileged: false
+  # Xid errors that an application causes. Any other takes the card out of service.
+  # @schema {items: {type: integer}}
+  ignoredXids: [13, 31, 43, 45, 68, 94, 109]
+  # A card returns this long after a fatal Xid, if its driver says that it needs no reset.
+  # @schema {minimum: 0}
+  xidQuietSeconds: 300
+  # For the plugin's container.
+  resources:
+    requests: {cpu: 20m, memory: 96Mi}
+  # More environment variables for it.
+  extraEnv: []
+  # For the plugin's pods.
+  priorityClassName: system-node-critical
+  simulate:
+    # Offer this many simulated cards on each node instead of real ones, to try qGPU on kind.
+    # @schema {minimum: 0, maximum: 64}
+    cards: 0
+    # Their model.
+    # @schema {enum: [T4, V100, A10, L4, L40S, A100, H100, H200]}
+    model: T4

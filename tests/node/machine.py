@@ -1,0 +1,220 @@
+"""One real node: containerd, kubelet and kube-proxy beside a real control plane. Run inside the namespaces."""
+
+import asyncio
+import contextlib
+import json
+import os
+import signal
+import socket
+import stat
+import subprocess
+from pathlib import Path
+
+import yaml
+
+from qgpu_sandbox.control_plane import ControlPlane
+from qgpu_sandbox.supervisor import Supervisor
+from tests.node.images import QGPU_IMAGE, WORKLOAD_IMAGE
+from tests.support.builders import ROOT
+from tests.support.commands import run
+from tests.support.kube import NODES, Kube, condition
+from tests.support.nvml import Driver, boards
+from tests.support.sandboxes import helm_bin, kubernetes_bin
+from tests.support.waiting import eventually
+
+NAME = "gpu-1"
+ADDRESS, POD_NETWORK = "10.77.0.1", "10.77.0.0/22"
+NVIDIA_MAJOR = 195
+KUBELET_DIR = Path("/var/lib/kubelet")
+"""Holds device-plugins. The rest is under a --root-dir elsewhere, as some distributions have it."""
+KUBELET_ROOT = Path("/run/kubelet-root")
+STATE_DIR = Path("/run/qgpu-state")
+_SYSCTLS = {"vm/overcommit_memory": 1, "kernel/panic": 10, "kernel/panic_on_oops": 1}
+
+
+class Machine:
+    def __init__(self, directory):
+        self.directory, self.programs = directory, kubernetes_bin()
+        self.supervisor = Supervisor(directory)
+        self.boards = boards(8)
+        self.static_pods, self.reports = directory / "static-pods", directory / "reports"
+
+    def start(self, archives):
+        self._isolate()
+        self.supervisor.launch(os.getpid())
+        self._start_containerd()
+        plane = ControlPlane(self.directory, self.programs, 6443, ADDRESS)
+        flags = ["--enable-aggregator-routing", "--kubelet-preferred-address-types=InternalIP"]
+        asyncio.run(plane.start(flags, []))
+        for archive in archives:
+            run("ctr", "--namespace=k8s.io", "images", "import", archive)
+        self._install_driver()
+        self._start_node()
+        kube = self.kube()
+        eventually(lambda: [condition(node, "Ready").get("status") for node in kube.items(NODES)] == ["True"])
+        kube.kubectl("label", "node", NAME, "qgpu-device-enable=enable")
+
+    def kube(self):
+        return Kube(self.directory / "kubeconfig", self.programs / "kubectl")
+
+    def helm(self, *arguments, version=3):
+        settings = ["--kubeconfig", self.directory / "kubeconfig", "--namespace", "qgpu-system"]
+        return run(helm_bin(version), *settings, *arguments, env={**os.environ, "HOME": str(self.directory)})
+
+    def release(self, *settings, chart=ROOT / "charts/qgpu", version=3):
+        """Installs or upgrades. The stand-in NVML reaches the plugin through its state directory."""
+        standin = [
+            {"name": name, "value": "/var/lib/qgpu/driver"} for name in ("LD_LIBRARY_PATH", "STANDIN_NVML")
+        ]
+        values = {
+            "imageRegistry": QGPU_IMAGE.partition("/")[0],
+            "image": {"pullPolicy": "Never"},
+            "plugin": {
+                "kubeletDir": str(KUBELET_ROOT),
+                "stateDir": str(STATE_DIR),
+                "driverRoot": "/run/driver-root",
+                "extraEnv": standin,
+            },
+        }
+        (self.directory / "values.yaml").write_text(yaml.safe_dump(values))
+        options = ["--create-namespace", "--wait", "--values", self.directory / "values.yaml"]
+        extra = [f"--set={setting}" for setting in settings]
+        return self.helm("upgrade", "--install", "qgpu", chart, *options, *extra, version=version)
+
+    def components(self, component):
+        selector = f"app.kubernetes.io/component={component}"
+        return self.kube().items("/api/v1/namespaces/qgpu-system/pods", labelSelector=selector)
+
+    def signal_container(self, pod, name, number):
+        statuses = pod["status"]["containerStatuses"] + pod["status"].get("initContainerStatuses", [])
+        (identity,) = (status["containerID"] for status in statuses if status["name"] == name)
+        run(
+            "ctr",
+            "--namespace=k8s.io",
+            "tasks",
+            "kill",
+            f"--signal={number.name}",
+            identity.partition("://")[2],
+        )
+
+    def restart_kubelet(self):
+        old = self.supervisor.send("kubelet", signal.SIGKILL)
+        eventually(lambda: self.supervisor.pid("kubelet") not in (old, None))
+
+    def reboot(self):
+        """As far as the node can tell: kubelet and every container die at once."""
+        self.supervisor.keep_down("kubelet")
+        self.supervisor.send("kubelet", signal.SIGKILL)
+        ctr = ["ctr", "--namespace=k8s.io", "tasks"]
+
+        def all_dead():
+            tasks = run(*ctr, "list", "--quiet").split()
+            for task in tasks:
+                subprocess.run([*ctr, "kill", "--signal=SIGKILL", task], capture_output=True, check=False)
+            return not tasks
+
+        eventually(all_dead)
+        self.supervisor.keep_down("kubelet", False)
+
+    def _isolate(self):
+        assert os.getppid() == 1, "this must not run outside the namespaces that launch.py makes"
+        socket.sethostname(NAME)
+        run("mount", "--make-rshared", "/")  # unshare has already cut it off from the host's
+        for path in ("/run", KUBELET_DIR, "/var/lib/cni", "/var/log"):
+            Path(path).mkdir(parents=True, exist_ok=True)
+            run("mount", "--make-shared", "--types=tmpfs", "tmpfs", path)
+        for words in (
+            "link set lo up",
+            "link add pods type bridge",
+            f"address add {ADDRESS}/22 dev pods",
+            "link set pods up",
+            "route add default dev pods",  # so that Service addresses get as far as kube-proxy's rules
+        ):
+            run("ip", *words.split())
+        for key, value in _SYSCTLS.items():  # kubelet would change these for the whole host
+            shown = Path("/run", key.replace("/", "."))
+            shown.write_text(f"{value}\n")
+            run("mount", "--bind", shown, f"/proc/sys/{key}")
+
+    def _install_driver(self):
+        self.driver = Driver(STATE_DIR / "driver")
+        self.driver.install(self.boards)
+        devices = Path("/run/driver-root/dev")
+        devices.mkdir(parents=True)
+        for name, minor in {"ctl": 255, **{board.minor: board.minor for board in self.boards}}.items():
+            os.mknod(devices / f"nvidia{name}", stat.S_IFCHR | 0o666, os.makedev(NVIDIA_MAJOR, minor))
+
+    def _start_containerd(self):
+        addresses = {
+            "type": "host-local",
+            "subnet": POD_NETWORK,
+            "gateway": ADDRESS,
+            "routes": [{"dst": "0.0.0.0/0"}],
+        }
+        network = {
+            "cniVersion": "1.0.0",
+            "name": "pods",
+            "plugins": [{"type": "bridge", "bridge": "pods", "ipam": addresses}],
+        }
+        Path("/run/cni").mkdir()
+        Path("/run/cni/pods.conflist").write_text(json.dumps(network))
+        settings = [
+            "version = 2",
+            f'root = "{self.directory}/containerd"',
+            'disabled_plugins = ["io.containerd.internal.v1.opt"]',
+            '[plugins."io.containerd.grpc.v1.cri"]',
+            f'sandbox_image = "{WORKLOAD_IMAGE}"',
+            'cni = {bin_dir = "/usr/lib/cni", conf_dir = "/run/cni"}',
+            # Root in a container or a small VM may lack what these need.
+            "restrict_oom_score_adj = true",
+            "disable_apparmor = true",
+            "disable_hugetlb_controller = true",
+        ]
+        (self.directory / "containerd.toml").write_text("\n".join(settings))
+        self.supervisor.start("containerd", ["containerd", "--config=containerd.toml"])
+        eventually(Path("/run/containerd/containerd.sock").exists)
+
+    def _start_node(self):
+        self.static_pods.mkdir()
+        self.reports.mkdir()
+        self.reports.chmod(0o777)
+        configuration = {
+            "apiVersion": "kubelet.config.k8s.io/v1beta1",
+            "kind": "KubeletConfiguration",
+            "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
+            "authorization": {"mode": "AlwaysAllow"},
+            "cgroupsPerQOS": False,
+            "enforceNodeAllocatable": [],
+            "evictionHard": {"memory.available": "0%"},
+            "failSwapOn": False,
+            "imageGCHighThresholdPercent": 100,
+            "makeIPTablesUtilChains": False,
+            "maxPods": 250,
+            "nodeStatusUpdateFrequency": "2s",
+            "oomScoreAdj": int(Path("/proc/self/oom_score_adj").read_text()),
+            "resolvConf": "",
+            "staticPodPath": str(self.static_pods),
+        }
+        (self.directory / "kubelet.yaml").write_text(yaml.safe_dump(configuration))
+        common = "--kubeconfig=kubeconfig"
+        kubelet = [
+            f"--node-ip={ADDRESS}",
+            f"--root-dir={KUBELET_ROOT}",
+            "--cert-dir=kubelet-pki",
+            "--config=kubelet.yaml",
+        ]
+        untouched = [
+            f"--conntrack-{name}=0"
+            for name in ("max-per-core", "tcp-timeout-established", "tcp-timeout-close-wait")
+        ]
+        for name, flags in {
+            "kubelet": kubelet,
+            "kube-proxy": [f"--cluster-cidr={POD_NETWORK}", "--oom-score-adj=0", *untouched],
+            "kube-scheduler": ["--leader-elect=false", "--secure-port=0"],
+        }.items():
+            self.supervisor.start(name, [self.programs / name, common, *flags])
+
+    def save_logs(self, destination):
+        destination.mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(AssertionError):
+            run("cp", "--recursive", "--dereference", self.directory / "logs", "/var/log/pods", destination)

@@ -1,0 +1,31 @@
+"""Each module gets its own sandbox, of its PLAN or else of two nodes with two T4s. Each test starts empty."""
+
+import itertools
+
+import pytest
+
+from qgpu_sandbox.topology import uniform
+from tests.support.sandboxes import Lab
+
+_numbers = itertools.count(1)
+
+
+@pytest.fixture(scope="module")
+def lab(request, tmp_path_factory):
+    plan = getattr(request.module, "PLAN", uniform(2, 2, "T4"))
+    options = getattr(request.module, "OPTIONS", {})
+    with Lab.started(tmp_path_factory.mktemp("sandbox"), plan, **options) as lab:
+        yield lab
+        for name in lab.supervisor.names():
+            assert "Traceback" not in lab.supervisor.log(name).read_text(), f"see {lab.supervisor.log(name)}"
+
+
+@pytest.fixture
+def kube(lab):
+    lab.wait()
+    kube = lab.kube()
+    kube.enter_namespace(f"test-{next(_numbers)}")
+    yield kube
+    lab.wait()
+    kube.empty_namespace()
+    kube.set_policy()

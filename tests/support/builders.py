@@ -1,0 +1,68 @@
+"""Short ways to write manifests and engine values, so that a test reads like its scenario."""
+
+import itertools
+from pathlib import Path
+
+from qgpu.model.cards import Amount, Card, Closure, Node
+from qgpu.model.request import ContainerRequest, PodRequest, Role
+
+ROOT = Path(__file__).resolve().parents[2]
+
+CORE = "tke.cloud.tencent.com/qgpu-core"
+MEMORY = "tke.cloud.tencent.com/qgpu-memory"
+ALLOCATION = "qgpu.io/allocation"
+
+
+def container(core=None, memory=None, name="main", **fields):
+    limits = {key: value for key, value in ((CORE, core), (MEMORY, memory)) if value is not None}
+    return {"name": name, "image": "nginx", "resources": {"limits": limits}, **fields}
+
+
+def sidecar(core=None, memory=None, name="sidecar", **fields):
+    return container(core, memory, name, restartPolicy="Always", **fields)
+
+
+def pod(name, core=None, memory=None, *, annotations=None, labels=None, **spec):
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": name, "annotations": annotations or {}, "labels": labels or {}},
+        "spec": {"containers": [container(core, memory)], "terminationGracePeriodSeconds": 1, **spec},
+    }
+
+
+def on_node(name):
+    return {"nodeSelector": {"kubernetes.io/hostname": name}}
+
+
+def card(core=0, memory=None, *, size=16000, model="Tesla T4", closed=None):
+    """A card with that much in use. Without `memory`, the same percentage of it."""
+    used = Amount(core, size * core // 100 if memory is None else memory)
+    return {
+        "model": model,
+        "memory_mib": size,
+        "used": used,
+        "closure": closed and Closure(closed, "it is shut"),
+    }
+
+
+def node(name, *cards):
+    return Node(name, tuple(Card(f"GPU-{name}-{index}", index, **spec) for index, spec in enumerate(cards)))
+
+
+def app(core, memory=None):
+    return core, memory, Role.APP
+
+
+def init(core, memory=None):
+    return core, memory, Role.INIT
+
+
+def side(core, memory=None):
+    return core, memory, Role.SIDECAR
+
+
+def request(*containers, **fields):
+    """Its containers are named c0, c1 and so on."""
+    names = (f"c{number}" for number in itertools.count())
+    return PodRequest(tuple(ContainerRequest(next(names), *spec) for spec in containers), **fields)
