@@ -19,8 +19,12 @@ MAX_BODY_BYTES = 8 * 2**20
 async def read_json(request: web.Request, kind: type[T]) -> T:
     if (request.content_length or 0) > MAX_BODY_BYTES:
         raise web.HTTPRequestEntityTooLarge(MAX_BODY_BYTES, request.content_length or 0)
+    return decode_body(await request.read(), kind)
+
+
+def decode_body(body: bytes, kind: type[T]) -> T:
     try:
-        return msgspec.json.decode(await request.read(), type=kind)
+        return msgspec.json.decode(body, type=kind)
     except (ValueError, RecursionError) as error:
         raise web.HTTPBadRequest(text=f"malformed request: {error}") from None
 

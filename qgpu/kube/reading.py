@@ -88,6 +88,8 @@ def record_pod(ledger: Ledger, old: objects.Pod | None, new: objects.Pod | None,
         ledger.pod_ended(new.metadata.uid)
     elif claim := pod_claim(new):
         ledger.pod_bound(claim)
+        if new.status.phase == "Running" and old is not None and old.status.phase != "Running":
+            ledger.pod_started(claim.node)
 
 
 def record_gpu(ledger: Ledger, old: objects.GPU | None, new: objects.GPU | None) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 import aiohttp
 import msgspec
@@ -11,6 +11,7 @@ import msgspec
 from qgpu.kube.api import Api, ApiError
 from qgpu.kube.objects import Object
 from qgpu.kube.retry import delays
+from qgpu.kube.store import Store
 
 T = TypeVar("T", bound=Object)
 log = logging.getLogger(__name__)
@@ -33,12 +34,8 @@ class _Failure(msgspec.Struct):
 _EVENTS = msgspec.json.Decoder(_Event)
 
 
-class Mirror(Generic[T]):
-    """Calls `on_change(old, new)` for each difference, with None for an object that is absent.
-
-    Objects that vanished during a gap are reported as deleted, and so is one that was replaced
-    under the same name.
-    """
+class Mirror(Store[T]):
+    """A Store that follows the API."""
 
     def __init__(
         self,
@@ -48,11 +45,10 @@ class Mirror(Generic[T]):
         on_change: Callable[[T | None, T | None], None] = lambda old, new: None,
         **selectors: str,
     ) -> None:
-        self.objects: dict[str, T] = {}
-        """By name, or by namespace/name."""
+        super().__init__(on_change)
         self.synced = asyncio.Event()
         self._api, self._path, self._kind = api, path, kind
-        self._on_change, self._selectors = on_change, selectors
+        self._selectors = selectors
         self._decoder = msgspec.json.Decoder(kind)
         self._version = ""
         self._relist_wanted = asyncio.Event()
@@ -83,13 +79,8 @@ class Mirror(Generic[T]):
     async def _list(self) -> None:
         served = len(self._relist_waiters)
         items, self._version = await self._api.snapshot(self._path, self._kind, **self._selectors)
-        listed = {_key(item): item for item in items}
-        for key in self.objects.keys() - listed.keys():
-            self._apply(key, None)
-        for count, (key, item) in enumerate(listed.items(), 1):
-            self._apply(key, item)
-            if count % 200 == 0:
-                await asyncio.sleep(0)  # let requests be served during a long resync
+        for _ in self.replace(items):
+            await asyncio.sleep(0)
         self.synced.set()
         for waiter in self._relist_waiters[:served]:
             waiter.set()
@@ -130,25 +121,11 @@ class Mirror(Generic[T]):
             self._version = msgspec.json.decode(event.object, type=Object).metadata.resource_version
             return
         item = self._decoder.decode(event.object)
-        self._apply(_key(item), item)  # a deletion carries the last state, which may be news
         if event.type == "DELETED":
-            self._apply(_key(item), None)
+            self.delete(item)
+        else:
+            self.put(item)
         self._version = item.metadata.resource_version
-
-    def _apply(self, key: str, new: T | None) -> None:
-        old = self.objects.get(key)
-        if old is not None and (new is None or new.metadata.uid != old.metadata.uid):
-            del self.objects[key]
-            self._on_change(old, None)
-            old = None
-        if new is not None and new != old:
-            self.objects[key] = new
-            self._on_change(old, new)
-
-
-def _key(item: Object) -> str:
-    metadata = item.metadata
-    return f"{metadata.namespace}/{metadata.name}" if metadata.namespace else metadata.name
 
 
 async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:

@@ -24,7 +24,7 @@ from qgpu.placement.engine import Placement
 
 HOLD_SECONDS = 30.0
 FIRST_BACKOFF_SECONDS = 2.0
-LONGEST_BACKOFF_SECONDS = 300.0
+LONGEST_BACKOFF_SECONDS = 120.0
 _ENDED_PODS_REMEMBERED = 20_000
 
 
@@ -164,6 +164,11 @@ class Ledger:
         if last is None or now >= last.until:
             seconds = min(last.seconds * 2, LONGEST_BACKOFF_SECONDS) if last else FIRST_BACKOFF_SECONDS
             self._backoffs[claim.node] = _Backoff(seconds, now + seconds)
+
+    def pod_started(self, node: str) -> None:
+        """Its kubelet takes pods again, so the next rejection starts from the shortest back-off."""
+        if node in self._backoffs and not self._backoffs[node].active:
+            del self._backoffs[node]
 
     # The operator's own decisions.
 

@@ -1,4 +1,4 @@
-"""Builds the images that the node needs, with no registry. Each archive is cached under a hash of its inputs."""
+"""Builds the node's images, with no registry. Each archive is cached under a hash of its inputs."""
 
 import hashlib
 import shutil

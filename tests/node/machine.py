@@ -1,4 +1,4 @@
-"""One real node: containerd, kubelet and kube-proxy beside a real control plane. Run inside the namespaces."""
+"""One real node: containerd, kubelet and kube-proxy beside a real control plane."""
 
 import asyncio
 import contextlib

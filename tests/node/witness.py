@@ -43,7 +43,7 @@ def witness(machine, *arguments, **fields):
 
 
 def check_reports(machine, namespace):
-    """Every container that ever started had its own cards and no other. Returns them by (pod UID, container)."""
+    """Each container that ever started had its own cards and no other. Returns them by (UID, name)."""
     minors = {board.uuid: board.minor for board in machine.boards}
     cards = {}
     for report in machine.reports.glob(f"{namespace}.*"):

@@ -60,10 +60,10 @@ static nvmlReturn_t look_up(nvmlDevice_t device, struct card *card) {
   return has(card, "lost") ? NVML_ERROR_GPU_IS_LOST : NVML_SUCCESS;
 }
 
-#define LOOK_UP(device, card)                     \
-  struct card card;                               \
+#define LOOK_UP(device, name)                     \
+  struct card name;                               \
   do {                                            \
-    nvmlReturn_t status = look_up(device, &card); \
+    nvmlReturn_t status = look_up(device, &name); \
     if (status != NVML_SUCCESS) return status;    \
   } while (0)
 

@@ -50,6 +50,10 @@ class Kube:
     def with_token(self, token):
         return Kube(self.kubeconfig, self.kubectl_path, token)
 
+    def as_operator(self):
+        account = "/api/v1/namespaces/qgpu-system/serviceaccounts/qgpu-operator/token"
+        return self.with_token(self.post(account, {"spec": {}})["status"]["token"])
+
     def call(self, method, path, body=None, content_type="application/json", **params):
         data = None if body is None else json.dumps(body)
         response = self.session.request(

@@ -3,27 +3,26 @@
 import contextlib
 import socket
 import threading
-from urllib.parse import urlsplit
 
 import yaml
 
 
 class Relay:
-    def __init__(self, server):
-        target = urlsplit(server)
-        self._target = (target.hostname, target.port)
+    def __init__(self, *ports):
+        """With several ports it takes the first that answers, as a Service would."""
+        self._ports = ports
         self._listener = socket.create_server(("127.0.0.1", 0))
+        self.port = self._listener.getsockname()[1]
         self._links = set()
         self._stalled = set()
         self.refusing = False
         self.swallowing_replies = False
         threading.Thread(target=self._accept, daemon=True).start()
 
-    def redirect(self, kubeconfig, copy=None):
-        """Points a kubeconfig, or a copy of it, at this relay."""
+    def redirect(self, kubeconfig):
         config = yaml.safe_load(kubeconfig.read_text())
-        config["clusters"][0]["cluster"]["server"] = f"https://127.0.0.1:{self._listener.getsockname()[1]}"
-        (copy or kubeconfig).write_text(yaml.safe_dump(config))
+        config["clusters"][0]["cluster"]["server"] = f"https://127.0.0.1:{self.port}"
+        kubeconfig.write_text(yaml.safe_dump(config))
 
     def cut(self):
         for link in list(self._links):
@@ -42,18 +41,22 @@ class Relay:
         with contextlib.suppress(OSError):
             while True:
                 client, _ = self._listener.accept()
-                try:
-                    if self.refusing:
-                        raise ConnectionRefusedError
-                    link = (client, socket.create_connection(self._target))
-                except OSError:
+                server = self._connect()
+                if server is None:
                     client.close()
                     continue
+                link = (client, server)
                 self._links.add(link)
                 for end in link:
                     end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 for source, sink in (link, link[::-1]):
                     threading.Thread(target=self._pump, args=(link, source, sink), daemon=True).start()
+
+    def _connect(self):
+        for port in () if self.refusing else self._ports:
+            with contextlib.suppress(OSError):
+                return socket.create_connection(("127.0.0.1", port))
+        return None
 
     def _pump(self, link, source, sink):
         is_reply = sink is link[0]

@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import json
 import os
+import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -15,10 +17,12 @@ from rich.console import Console
 
 from qgpu.kubelet.checkpoint import read_checkpoint
 from qgpu.kubelet.deviceplugin_pb2 import ContainerAllocateResponse
+from qgpu_sandbox.control_plane import ETCD_URL
 from qgpu_sandbox.programs import ProgramsUnavailable, install, kubernetes_programs
 from qgpu_sandbox.sandbox import Options, Sandbox
 from qgpu_sandbox.supervisor import write_atomically
 from tests.support.kube import Kube, allocation
+from tests.support.proxy import Relay
 from tests.support.waiting import eventually
 
 QGPU = Path(sys.executable).with_name("qgpu")
@@ -89,6 +93,44 @@ class Lab(Sandbox):
             for name in names:
                 self.supervisor.send(name, signal.SIGCONT)
 
+    def program(self, name):
+        return json.loads((self.directory / f"run/{name}.json").read_text())
+
+    def relaunch(self, name, argv=None, env=None):
+        """Kills a program, and has it come back with other arguments or more variables."""
+        program = self.program(name)
+        self.supervisor.start(name, argv or program["argv"], {**program["env"], **(env or {})})
+        old = self.supervisor.send(name, signal.SIGKILL)
+        eventually(lambda: self.supervisor.pid(name) not in (old, None))
+
+    def relay_for(self, *names):
+        """Puts a relay between these programs and the API server."""
+        relay = Relay(int(self.kube().server.rpartition(":")[2]))
+        for name in names:
+            copy = self.directory / f"pki/relayed-{name}.kubeconfig"
+            shutil.copy(self.directory / self.program(name)["env"]["KUBECONFIG"], copy)
+            relay.redirect(copy)
+            self.relaunch(name, env={"KUBECONFIG": str(copy)})
+        return relay
+
+    def balance_webhooks(self):
+        """Has admission reach whichever replica is up."""
+        relay = Relay(*(replica.webhook_port for replica in self.record().replicas))
+        kube = self.kube()
+        for kind in ("mutating", "validating"):
+            path = f"/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations/qgpu"
+            webhooks = kube.get(path)["webhooks"]
+            for webhook in webhooks:
+                client = webhook["clientConfig"]
+                client["url"] = re.sub(r":\d+/", f":{relay.port}/", client["url"])
+            kube.patch(path, {"webhooks": webhooks})
+        return relay
+
+    def compact(self, revision):
+        etcdctl = [kubernetes_bin() / "etcdctl", f"--endpoints={ETCD_URL}", "compact", str(revision)]
+        done = subprocess.run(etcdctl, cwd=self.directory, capture_output=True, text=True, check=False)
+        assert done.returncode == 0 or "has been compacted" in done.stderr, done.stderr
+
     def leader(self):
         """The replica that leads, if exactly one says so."""
         leading = []
@@ -124,3 +166,12 @@ class Lab(Sandbox):
                     Path(mount.container_path).name for mount in mounts if "nvidia" in mount.container_path
                 ]
                 assert cards == [grant["uuid"] for grant in grants], pod["metadata"]["name"]
+
+
+def can_name_hosts():
+    """Whether a sandbox can have two replicas here."""
+    command = ["unshare", *["--user", "--map-root-user"] * (os.geteuid() != 0), "--uts", "true"]
+    return (
+        bool(shutil.which("unshare"))
+        and subprocess.run(command, capture_output=True, check=False).returncode == 0
+    )

@@ -1,0 +1,53 @@
+"""A local copy of one collection, which reports each difference."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Generic, TypeVar
+
+from qgpu.kube.objects import Object
+
+T = TypeVar("T", bound=Object)
+
+
+class Store(Generic[T]):
+    """Calls `on_change(old, new)`, with None for an object that is absent.
+
+    Objects that vanished during a gap are reported as deleted, and so is one that was replaced
+    under the same name.
+    """
+
+    def __init__(self, on_change: Callable[[T | None, T | None], None]) -> None:
+        self.objects: dict[str, T] = {}
+        """By name, or by namespace/name."""
+        self._on_change = on_change
+
+    def put(self, item: T) -> None:
+        key = _key(item)
+        old = self.objects.get(key)
+        if old is not None and old.metadata.uid != item.metadata.uid:
+            self._remove(key)
+            old = None
+        if item != old:
+            self.objects[key] = item
+            self._on_change(old, item)
+
+    def delete(self, item: T) -> None:
+        self.put(item)  # a deletion carries the last state, which may be news
+        self._remove(_key(item))
+
+    def replace(self, items: Iterable[T]) -> Iterator[None]:
+        """Makes the copy equal to a fresh list, pausing now and then so that other work can go on."""
+        listed = {_key(item): item for item in items}
+        for key in self.objects.keys() - listed.keys():
+            self._remove(key)
+        for count, item in enumerate(listed.values(), 1):
+            self.put(item)
+            if count % 200 == 0:
+                yield
+
+    def _remove(self, key: str) -> None:
+        self._on_change(self.objects.pop(key), None)
+
+
+def _key(item: Object) -> str:
+    metadata = item.metadata
+    return f"{metadata.namespace}/{metadata.name}" if metadata.namespace else metadata.name

@@ -1,0 +1,145 @@
+"""What must hold for any input to each parser. atheris and the quick property tests both run these."""
+
+import contextlib
+import json
+import re
+
+import jsonpatch
+import msgspec
+from aiohttp import web
+from kubernetes.utils import parse_quantity as official_quantity
+
+from qgpu.kube import objects, reading
+from qgpu.model.allocation import Grant, charges, decode_allocation, encode_allocation
+from qgpu.model.errors import InvalidInput
+from qgpu.model.policy import Policy, annotation_layer
+from qgpu.model.quantity import parse_quantity
+from qgpu.model.resources import MemoryUnit, parse_core, parse_memory
+from qgpu.model.selector import parse_selector
+from qgpu.placement.engine import place
+from qgpu.placement.refusal import Refusal
+from qgpu.web import decode_body
+from qgpu_operator.admission.pods import NewPod, Workload
+from qgpu_operator.admission.review import Rules, review_pod
+from qgpu_operator.admission.webhooks import AdmissionReview, Webhooks
+from qgpu_operator.extender import BindArguments, Candidates
+from qgpu_operator.scheduling import request_with_selector
+from tests.support.builders import app, card, container, init, node, pod, request, sidecar
+
+_NODE = node("a", card(30), card(), card(size=40000))
+_REQUEST = request(init(100), app(20))
+
+
+def quantity(data):
+    text = data.decode(errors="replace")
+    with contextlib.suppress(InvalidInput):
+        value = parse_quantity(text)
+        if re.fullmatch(r"\d{1,9}(\.\d{1,6})?([kMG]|[KMG]i|e\d)?", text, re.ASCII):
+            assert value == official_quantity(text)
+    with contextlib.suppress(InvalidInput):
+        core = parse_core(text)
+        assert 0 <= core < 100 or core % 100 == 0
+    for unit in MemoryUnit:
+        try:
+            mib = parse_memory(text, unit).mib
+        except InvalidInput:
+            continue
+        assert 0 <= mib < 2**20
+        assert parse_memory(mib, unit).mib == parse_memory(mib).mib == mib
+
+
+def annotations(data):
+    text = data.decode(errors="replace")
+    for key in ("node-policy", "models", "exclude-models", "uuids"):
+        with contextlib.suppress(InvalidInput):
+            written = {f"qgpu.io/{key}": text}
+            parsed = annotation_layer(written), parse_selector(written)
+            padded = {f"qgpu.io/{key}": f" {text.replace(',', ' , ')} "}
+            assert (annotation_layer(padded), parse_selector(padded)) == parsed
+    try:
+        allocation = decode_allocation(text, _REQUEST)
+    except InvalidInput:
+        return
+    assert (
+        decode_allocation(encode_allocation(allocation.containers, allocation.bound_at), _REQUEST)
+        == allocation
+    )
+    assert 100 <= sum(amount.core for amount in charges(_REQUEST, allocation.containers).values()) <= 120
+
+
+def extender(data):
+    with contextlib.suppress(web.HTTPBadRequest):
+        decode_body(data, BindArguments)
+    with contextlib.suppress(web.HTTPBadRequest, InvalidInput):
+        asked = request_with_selector(decode_body(data, Candidates).pod)
+        result = place(asked, [_NODE], Policy()) if asked.containers else None
+        if result is not None and not isinstance(result, Refusal):
+            assert decode_allocation(encode_allocation(result.grants, ""), asked).containers == result.grants
+            assert all(
+                c.used.plus(result.charges[c.uuid]).within(c.capacity)
+                for c in _NODE.cards
+                if c.uuid in result.charges
+            )
+
+
+def admission(data):
+    rules = Rules(translate_nvidia_gpu=True)
+    webhooks = Webhooks(rules, lambda namespace: namespace == "quota")
+    with contextlib.suppress(web.HTTPBadRequest):
+        assert webhooks.check_workload(decode_body(data, AdmissionReview[Workload]).request)["allowed"]
+    with contextlib.suppress(web.HTTPBadRequest):
+        asked = decode_body(data, AdmissionReview[NewPod]).request
+        msgspec.json.encode([webhooks.mutate_pod(asked), webhooks.validate_pod(asked)])
+        admission_is_stable(msgspec.json.decode(msgspec.json.encode(asked.object)), rules)
+
+
+def admission_is_stable(manifest, rules):
+    try:
+        review = review_pod(msgspec.convert(manifest, NewPod), "ns", rules, memory_quota=False)
+    except InvalidInput:
+        return
+    admitted = jsonpatch.apply_patch(manifest, review.patch)
+    assert review_pod(msgspec.convert(admitted, NewPod), "ns", rules, memory_quota=False).patch == []
+    if review.patch:
+        assert reading.pod_request(msgspec.convert(admitted, objects.Pod).spec).containers
+        assert not admitted["spec"].get("nodeName")
+
+
+def _sample_pod():
+    env = [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]
+    nvidia = {"name": "n", "resources": {"requests": {"nvidia.com/gpu": "1"}}}
+    terms = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [{"matchFields": []}]}}
+    sample = pod(
+        "p",
+        annotations={
+            "qgpu.io/models": "T4, A100",
+            "qgpu.io/card-policy": "spread",
+            "qgpu.io/movable": "true",
+        },
+        nodeName="n",
+        affinity={"nodeAffinity": terms},
+        initContainers=[sidecar("10", "4Gi"), container("100", name="init")],
+        containers=[container("20", "256", env=env, volumeMounts=[{"mountPath": "/data"}]), nvidia],
+    )
+    sample["metadata"] |= {"uid": "1", "namespace": "ns"}
+    return sample
+
+
+def _review(subject):
+    return {"request": {"uid": "1", "namespace": "ns", "object": subject}}
+
+
+_GRANTS = {"c0": (Grant("GPU-a", 0, 100, 16000),), "c1": (Grant("GPU-b", 1, 20, 256),)}
+SEEDS = {
+    quantity: [b"20", b"4Gi", b"500m", b"2e3", b"1.5k", b"-0"],
+    annotations: [b"T4, A100", b"Spread", encode_allocation(_GRANTS, "2026-01-01T00:00:00.000000Z").encode()],
+    extender: [
+        json.dumps({"Pod": _sample_pod(), "NodeNames": ["a"]}).encode(),
+        json.dumps({"PodName": "p", "PodNamespace": "ns", "PodUID": "1", "Node": "a"}).encode(),
+    ],
+    admission: [
+        json.dumps(_review(_sample_pod())).encode(),
+        json.dumps(_review({"spec": {"jobTemplate": {"spec": {"template": _sample_pod()}}}})).encode(),
+    ],
+}
+"""Each target, with valid inputs to start from."""

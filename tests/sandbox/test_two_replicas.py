@@ -1,0 +1,73 @@
+"""Exactly one replica writes, and a deposed one cannot."""
+
+import contextlib
+import threading
+
+import pytest
+import requests
+
+from qgpu_sandbox.topology import uniform
+from tests.support.accounting import assert_books_are_true
+from tests.support.binding_gate import binding_gate
+from tests.support.builders import pod
+from tests.support.sandboxes import can_name_hosts
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.skipif(not can_name_hosts(), reason="two replicas need root or user namespaces")
+
+PLAN = uniform(1, 1, "T4")
+OPTIONS = {"replicas": 2}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def balanced(lab):
+    with contextlib.closing(lab.balance_webhooks()):
+        yield
+
+
+def test_the_follower_binds_nothing(kube, lab):
+    (follower,) = (replica for replica in lab.record().replicas if replica != eventually(lab.leader))
+    (created,) = kube.create(pod("p", 20, nodeSelector={"no-such": "node"}))
+    asked = {
+        "PodName": "p",
+        "PodNamespace": kube.namespace,
+        "PodUID": created["metadata"]["uid"],
+        "Node": "gpu-1",
+    }
+    reply = requests.post(f"http://127.0.0.1:{follower.extender_port}/bind", json=asked, timeout=30).json()
+    assert "does not lead" in reply["Error"]
+    assert "nodeName" not in kube.pod("p")["spec"]
+
+
+def test_a_paused_leaders_binding_cannot_land_after_its_successor_has_caught_up(kube, lab, tmp_path):
+    old = eventually(lab.leader)
+    in_flight, may_land = threading.Event(), threading.Event()
+
+    def hold_the_old_leaders_binding(name):
+        if name != "stale":
+            return None
+        if in_flight.is_set():
+            return 403  # the successor's own tries, so that the card goes to the other pod
+        in_flight.set()
+        may_land.wait(29)
+        return None
+
+    gate = {"schedulingGates": [{"name": "example.com/later"}]}
+    kube.create(pod("fresh", 100, **gate), pod("bystander", 1, **gate))
+    with binding_gate(kube, tmp_path, hold_the_old_leaders_binding):
+        kube.create(pod("stale", 100))
+        assert in_flight.wait(60)
+        with lab.paused(f"operator{old.suffix}", f"scheduler{old.suffix}"):
+            kube.patch(kube.path(name="fresh"), {"spec": {"schedulingGates": None}})
+            assert kube.cards("fresh") == "gpu-1/0"
+            assert "qgpu.io/touched" in kube.pod("bystander")["metadata"]["annotations"]
+            may_land.set()
+        eventually(
+            lambda: any(
+                "stale" in record["pod"] for record in lab.log(f"operator{old.suffix}", "bind refused")
+            )
+        )
+        eventually(lambda: lab.log(f"operator{old.suffix}", "no longer leading"))
+        kube.pending("stale", "qGPU: full")
+    assert "nodeName" not in kube.pod("stale")["spec"]
+    eventually(lambda: assert_books_are_true(kube))
