@@ -25,7 +25,7 @@ test-node: .venv/.dev ## the image and chart on a real kubelet; needs root
 soak: .venv/.dev ## 5,000 pods and 100 faults on two replicas; see ARGS=--help
 	$(BIN)/python -m tests.soak $(ARGS)
 
-fuzz: .venv/.dev ## the parsers under atheris; ARGS=SECONDS for each
+fuzz: .venv/.dev ## the parsers under atheris; ARGS is the seconds for each
 	$(PIP) atheris
 	$(BIN)/python -m tests.fuzz $(ARGS)
 

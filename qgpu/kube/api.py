@@ -93,7 +93,7 @@ class Api:
                 kube_config.load_incluster_config(self.configuration)
             else:
                 await kube_config.load_kube_config(
-                    self._kubeconfig or None, self._context, self.configuration, persist_config=False
+                    _existing(self._kubeconfig), self._context, self.configuration, persist_config=False
                 )
         except (kube_config.ConfigException, OSError, yaml.YAMLError, TypeError, AttributeError) as error:
             cause = " ".join(str(error).split()).rstrip(".")
@@ -184,6 +184,15 @@ class Api:
 
     async def items(self, path: str, kind: type[T], **selectors: str) -> list[T]:
         return (await self.snapshot(path, kind, **selectors))[0]
+
+
+def _existing(kubeconfig: str) -> str:
+    """Those of a list of files that exist; like kubectl, it passes over the rest."""
+    wanted = kubeconfig or "~/.kube/config"
+    found = [path for path in wanted.split(os.pathsep) if Path(path).expanduser().is_file()]
+    if not found:
+        raise FileNotFoundError(f"{wanted} does not exist")
+    return os.pathsep.join(found)
 
 
 def _message(body: bytes) -> str:

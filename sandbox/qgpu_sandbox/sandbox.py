@@ -141,7 +141,7 @@ class Sandbox:
     def down(self) -> bool:
         """Whether anything was running. The logs stay."""
         was_running = self.supervisor.is_running()
-        if (self.directory / _MARKER).exists():
+        if self._is_sandbox():
             self.supervisor.shut_down()
             self._remove([name for name in _CONTENTS if name != "logs"])
         return was_running
@@ -154,13 +154,18 @@ class Sandbox:
             raise QGPUError(
                 f"a sandbox is already running there; end it with: qgpu sandbox down --dir {self.directory}"
             )
+        taken = [name for name in (_MARKER, *_CONTENTS) if (self.directory / name).exists()]
+        if taken and not self._is_sandbox():
+            raise InvalidInput(
+                f"{self.directory} is no sandbox, and its {taken[0]} is in the way; choose another --dir"
+            )
+
+    def _is_sandbox(self) -> bool:
         try:
             self.record()
         except (OSError, ValueError):
-            if taken := [name for name in (_MARKER, *_CONTENTS) if (self.directory / name).exists()]:
-                raise InvalidInput(
-                    f"{self.directory} is no sandbox, and its {taken[0]} is in the way; choose another --dir"
-                ) from None
+            return False
+        return True
 
     def _prepare_directory(self, record: Record, programs: Path) -> None:
         try:

@@ -13,9 +13,9 @@ def holds_cards(pod):
     )
 
 
-def pod_use(pod):
+def pod_use(pod, grants=None):
     """(core, MiB) by UUID: walks the pod's life and keeps the most that is in use at any point."""
-    grants = allocation(pod)
+    grants = grants or allocation(pod)
     now, most = defaultdict(lambda: [0, 0]), defaultdict(lambda: [0, 0])
 
     def change(container, sign):

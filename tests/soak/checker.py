@@ -1,0 +1,128 @@
+"""Judges a soak from the API's watch history alone. It imports nothing from the product."""
+
+import itertools
+import json
+import threading
+from collections import defaultdict
+
+from tests.support.accounting import holds_cards, pod_use
+from tests.support.builders import CORE, MEMORY
+from tests.support.kube import GPUS, condition
+
+
+class Checker:
+    def __init__(self):
+        self.lock = threading.RLock()
+        self.violations = []
+        self.pods, self.gpus = {}, {}
+        self.events = self.created = self.bound = self.rejected = self.revision = 0
+        self._sizes, self._holders, self._placed = {}, defaultdict(dict), {}
+
+    def follow(self, kube):
+        """`kube` must be an API server that no fault touches: any gap in the history is a failure."""
+        for path, see in ((GPUS, self.see_gpu), ("/api/v1/pods", self.see_pod)):
+            listing = kube.get(path)
+            for item in listing["items"]:
+                see("ADDED", item)
+            params = {
+                "watch": 1,
+                "resourceVersion": listing["metadata"]["resourceVersion"],
+                "timeoutSeconds": 86400,
+            }
+            stream = kube.session.get(kube.server + path, params=params, stream=True)
+            threading.Thread(target=self._read, args=(stream, see), daemon=True).start()
+
+    def _read(self, stream, see):
+        try:
+            for line in stream.iter_lines(chunk_size=None):
+                event = json.loads(line)
+                with self.lock:
+                    see(event["type"], event["object"])
+                    self.events += 1
+            cause = "it ended"
+        except Exception as error:
+            cause = repr(error)
+        self.violations.append(f"the watch history is incomplete: {cause}")
+
+    def see_gpu(self, kind, gpu):
+        self._sizes[gpu["spec"]["uuid"]] = gpu["spec"]["memoryMiB"]
+        self.gpus[gpu["metadata"]["name"]] = gpu
+        if kind == "DELETED":
+            del self.gpus[gpu["metadata"]["name"]]
+
+    def see_pod(self, kind, pod):
+        uid, name = pod["metadata"]["uid"], pod["metadata"]["name"]
+        self.revision = int(pod["metadata"]["resourceVersion"])
+        self.created += kind == "ADDED"
+        self.rejected += "reason" in pod["status"] and "reason" not in self.pods.get(uid, pod)["status"]
+        self.pods[uid] = pod
+        for holders in self._holders.values():
+            holders.pop(uid, None)
+        if kind == "DELETED":
+            del self.pods[uid]
+        elif holds_cards(pod):
+            self.bound += uid not in self._placed
+            if self._placed.setdefault(uid, pod_use(pod)) != pod_use(pod):
+                self.violations.append(f"the cards of {name} changed at revision {self.revision}")
+            for uuid, amount in pod_use(pod).items():
+                self._holders[uuid][uid] = amount
+                core, memory = self._used(uuid)
+                if core > 100 or memory > self._sizes[uuid]:
+                    when = f"with {name} at revision {self.revision}"
+                    self.violations.append(f"overfilled: {uuid} has {core} core and {memory} MiB {when}")
+        elif pod["spec"].get("nodeName") and pod["status"]["phase"] in ("Pending", "Running"):
+            self.violations.append(f"{name} was bound with no cards at revision {self.revision}")
+
+    def _used(self, uuid):
+        return tuple(sum(amount[axis] for amount in self._holders[uuid].values()) for axis in (0, 1))
+
+    def unrest(self):
+        """What is wrong if this is how things stay."""
+        with self.lock:
+            return [*self._false_statuses(), *self._stuck_pods()]
+
+    def _false_statuses(self):
+        for name, gpu in self.gpus.items():
+            uuid, status = gpu["spec"]["uuid"], gpu.get("status", {})
+            holders = {self.pods[uid]["metadata"]["name"] for uid in self._holders[uuid]}
+            truth = dict(zip(("core", "memoryMiB"), self._used(uuid), strict=True)), holders
+            if (status.get("allocated"), {each["pod"] for each in status.get("allocations", [])}) != truth:
+                yield f"false status: {name} says {status.get('allocated')}, and the pods say {truth}"
+
+    def _stuck_pods(self):
+        nodes = defaultdict(list)
+        for gpu in self.gpus.values():
+            if condition(gpu, "Healthy").get("status") == "True" and not gpu["spec"]["unschedulable"]:
+                nodes[gpu["spec"]["nodeName"]].append(gpu["spec"]["uuid"])
+        for pod in self.pods.values():
+            if pod["status"]["phase"] != "Pending":
+                continue
+            if pod["spec"].get("nodeName"):
+                yield f"stuck: {pod['metadata']['name']} is bound and does not start"
+            elif any(self._fits(pod, uuids) for uuids in nodes.values()):
+                yield f"stuck: {pod['metadata']['name']} is Pending although it fits"
+
+    def _fits(self, pod, uuids):
+        """By trying every way to give cards to its containers."""
+        ways = {}
+        for container in pod["spec"].get("initContainers", []) + pod["spec"]["containers"]:
+            limits = container["resources"]["limits"]
+            core, memory = int(limits[CORE]), int(limits.get(MEMORY, 0))
+            ways[container["name"]] = [
+                [
+                    {
+                        "uuid": u,
+                        "core": min(core, 100),
+                        "memoryMiB": memory or self._sizes[u] * min(core, 100) // 100,
+                    }
+                    for u in cards
+                ]
+                for cards in itertools.combinations(uuids, max(1, core // 100))
+            ]
+        return any(
+            all(
+                self._used(uuid)[0] + core <= 100 and self._used(uuid)[1] + memory <= self._sizes[uuid]
+                for uuid, (core, memory) in pod_use(pod, dict(zip(ways, grants, strict=True))).items()
+            )
+            for grants in itertools.product(*ways.values())
+        )

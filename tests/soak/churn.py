@@ -1,0 +1,66 @@
+"""A seeded stream of mixed pods that keeps the cards nearly full, with some pods always waiting."""
+
+import contextlib
+import random
+import time
+
+import requests
+
+from tests.support.builders import container, pod, sidecar
+from tests.support.kube import Refused
+
+POPULATION = 70
+_SOFT = [{"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway"}]
+_SHAPES = [
+    (20, {"containers": [container(10, 1500)]}),
+    (20, {"containers": [container(25)]}),
+    (12, {"containers": [container(5, 7100)]}),
+    (10, {"containers": [container(60, 512)]}),
+    (8, {"containers": [container(100)]}),
+    (2, {"containers": [container(200)]}),
+    (8, {"containers": [container(30, 2048, "a"), container(45, 2048, "b")]}),
+    (
+        8,
+        {
+            "initContainers": [sidecar(10, 256), container(50, 4096, "setup")],
+            "containers": [container(20, 1500)],
+        },
+    ),
+    (12, {"containers": [container(35, 3100)], "topologySpreadConstraints": _SOFT}),
+]
+
+
+class Churn:
+    def __init__(self, kube, checker, seed):
+        self._kube, self._checker, self._draw = kube, checker, random.Random(seed)
+        self.created = 0
+
+    def step(self):
+        """Requests fail while a fault lasts, as users' would; those pods are simply not counted."""
+        with self._checker.lock:
+            pods = [each["metadata"] | each["status"] for each in self._checker.pods.values()]
+        ended = [each["name"] for each in pods if each["phase"] in ("Succeeded", "Failed")]
+        live = sorted({each["name"] for each in pods if "deletionTimestamp" not in each} - set(ended))
+        with contextlib.suppress(Refused, requests.RequestException):
+            if len(ended) > 5:
+                self._kube.remove(ended[0])
+            if len(live) >= POPULATION:
+                self._kube.remove(self._draw.choice(live), force=self._draw.random() < 0.3)
+            if len(live) < POPULATION + 5:
+                self._kube.post(self._kube.path(), self._new_pod({each["name"] for each in pods}))
+                self.created += 1
+        time.sleep(0.04)  # the pace of arrivals
+
+    def _new_pod(self, taken):
+        draw = self._draw
+        # Few names, so that they are soon used again.
+        name = draw.choice([name for n in range(len(taken) + 20) if (name := f"p{n}") not in taken])
+        annotations = {
+            f"qgpu.io/{level}-policy": draw.choice(["binpack", "spread"]) for level in ("node", "card")
+        }
+        if draw.random() < 0.3:
+            annotations["sandbox.qgpu.io/run-seconds"] = f"{draw.uniform(0, 3):.1f}"
+        if draw.random() < 0.3:
+            annotations["sandbox.qgpu.io/stop-seconds"] = f"{draw.uniform(0, 2):.1f}"
+        (shape,) = draw.choices([spec for _, spec in _SHAPES], [weight for weight, _ in _SHAPES])
+        return pod(name, annotations=annotations, **shape)

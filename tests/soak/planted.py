@@ -1,0 +1,24 @@
+"""The operator with a bug planted in it, to show that the soak can fail."""
+
+import sys
+
+from qgpu.kube import reading
+from qgpu_operator.__main__ import main
+
+record_pod = reading.record_pod
+
+
+def frees_terminating_pods(ledger, old, new, now):
+    if new is not None and new.metadata.deletion_timestamp:
+        old, new = new, None
+    record_pod(ledger, old, new, now)
+
+
+def misses_deletions(ledger, old, new, now):
+    if new is not None:
+        record_pod(ledger, old, new, now)
+
+
+if __name__ == "__main__":
+    reading.record_pod = globals()[sys.argv.pop(1)]
+    main()
