@@ -6,6 +6,7 @@ Only `on.event` is used, because kopf's other handlers leave finalizers and anno
 import asyncio
 import itertools
 import logging
+import os
 from typing import Any
 
 import kopf
@@ -65,6 +66,8 @@ async def run_operator(api: Api, settings: Settings) -> None:
         await asyncio.wait(work)
 
     logging.getLogger("kopf").setLevel(logging.DEBUG if settings.log_level == "debug" else logging.WARNING)
+    # Without this kopf looks up the user's name, and the image's user has none.
+    os.environ.setdefault("POD_ID", settings.hostname)
     await kopf.operator(
         registry=registry,
         settings=_kopf_settings(),

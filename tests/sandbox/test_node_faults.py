@@ -31,6 +31,7 @@ def loaded_driver(lab, tmp_path_factory):
 @pytest.fixture(autouse=True)
 def driver(loaded_driver, lab, kube):
     loaded_driver.install([A, B])
+    becomes(lambda: kube.gpus().get("gpu-1/0", {}).get("spec", {}).get("uuid"), A.uuid)
     becomes(kube.health, HEALTHY)
     lab.wait()
     return loaded_driver
