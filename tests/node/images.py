@@ -85,10 +85,8 @@ class _Builder:
             root, tag = self._scratch / "scheduler", f"images.test/kube-scheduler:{version}"
             (root / "usr/local/bin").mkdir(parents=True)
             shutil.copy(programs / "kube-scheduler", root / "usr/local/bin")
-            libraries = run("sh", "-c", 'ldd "$1" || true', "sh", programs / "kube-scheduler").split()
-            for library in (Path(word) for word in libraries if word.startswith("/")):
-                (root / library.parent.relative_to("/")).mkdir(parents=True, exist_ok=True)
-                shutil.copy(library, root / library.relative_to("/"))
+            (root / "lib64").mkdir()
+            shutil.copy("/lib64/ld-linux-x86-64.so.2", root / "lib64")  # it names a loader, and no library
             self._from_directory(root, tag)
             self._export(tag, archive)
 
