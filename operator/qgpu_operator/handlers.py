@@ -66,7 +66,9 @@ async def run_operator(api: Api, settings: Settings) -> None:
         await asyncio.wait(work)
 
     for chatty in ("kopf", "aiohttp.access"):
-        logging.getLogger(chatty).setLevel(logging.DEBUG if settings.log_level == "debug" else logging.WARNING)
+        logging.getLogger(chatty).setLevel(
+            logging.DEBUG if settings.log_level == "debug" else logging.WARNING
+        )
     # Without this kopf looks up the user's name, and the image's user has none.
     os.environ.setdefault("POD_ID", settings.hostname)
     await kopf.operator(

@@ -77,7 +77,13 @@ class Machine:
             },
         }
         (self.directory / "values.yaml").write_text(yaml.safe_dump(values))
-        options = ["--create-namespace", "--wait", "--timeout=150s", "--values", self.directory / "values.yaml"]
+        options = [
+            "--create-namespace",
+            "--wait",
+            "--timeout=150s",
+            "--values",
+            self.directory / "values.yaml",
+        ]
         extra = [f"--set={setting}" for setting in settings]
         return self.helm("upgrade", "--install", "qgpu", chart, *options, *extra, version=version)
 

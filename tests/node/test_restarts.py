@@ -90,7 +90,7 @@ def test_a_restart_disturbs_no_running_pod(machine, kube, restart):
 
 def both_replicas_ready(machine):
     pods = machine.components("operator")
-    return [condition(each, "Ready")["status"] for each in pods] == ["True", "True"] and pods
+    return [condition(each, "Ready").get("status") for each in pods] == ["True", "True"] and pods
 
 
 def leading_replica(machine, kube):
@@ -106,7 +106,9 @@ def leading_replica(machine, kube):
 
 
 def bound(kube):
-    return {name for name, each in kube.pods().items() if ALLOCATION in each["metadata"]["annotations"]}
+    return {
+        name for name, each in kube.pods().items() if ALLOCATION in each["metadata"].get("annotations", {})
+    }
 
 
 @pytest.mark.parametrize(
@@ -156,7 +158,7 @@ def test_after_a_reboot_replacements_start_unaided(machine, kube):
         return {
             each["status"]["containerStatuses"][0]["containerID"]: each
             for each in pods
-            if condition(each, "Ready")["status"] == "True"
+            if condition(each, "Ready").get("status") == "True"
         }
 
     becomes(lambda: len(running()), 2)
