@@ -17,11 +17,11 @@ image:
   pullPolicy: IfNotPresent
 
 policy:
-  # The default SchedulingPolicy: `binpack` prefers the fuller node, `spread` the emptier.
-  # @schema {enum: [binpack, spread]}
+  # How the default SchedulingPolicy chooses a node.
+  # @schema {enum: [binpack, spread, adaptive]}
   nodePolicy: binpack
-  # The same for the cards of that node.
-  # @schema {enum: [binpack, spread]}
+  # How it chooses among the cards of that node.
+  # @schema {enum: [binpack, spread, adaptive]}
   cardPolicy: binpack
   weights:
     # The weight of the memory ratio in a node's or card's fullness.
@@ -107,6 +107,9 @@ plugin:
   cdiKind: nvidia.com/gpu
   # Needed where SELinux, or a toolkit that ignores volume mounts, keeps the plugin from kubelet or the cards.
   privileged: false
+  # Lets the core of a card's shares add up to this many times 100. Memory is never overcommitted.
+  # @schema {type: number, minimum: 1, maximum: 10}
+  coreOvercommit: 1
   # Xid errors that an application causes. Any other takes the card out of service.
   # @schema {items: {type: integer}}
   ignoredXids: [13, 31, 43, 45, 68, 94, 109]

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from qgpu.model.errors import QGPUError
-from qgpu_cli import sandbox, status
+from qgpu_cli import sandbox, simulate, status
 from qgpu_cli.options import CLUSTER_FLAGS
 
 app = typer.Typer(
@@ -17,6 +17,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(status.status)
+app.command()(simulate.simulate)
 app.add_typer(sandbox.app)
 
 

@@ -70,7 +70,7 @@ async def read_report(kubeconfig: Path | None, context: str | None, namespace: s
             nodes = await api.items(paths.NODES, objects.Node)
             pods = await api.items(paths.PODS, _Pod, fieldSelector=f"spec.schedulerName={names.SCHEDULER}")
         except ApiError as error:
-            raise _explained(error) from None
+            raise explained(error) from None
     ledger = Ledger()
     for gpu in gpus:
         reading.record_gpu(ledger, None, gpu)
@@ -100,7 +100,7 @@ async def read_report(kubeconfig: Path | None, context: str | None, namespace: s
     )
 
 
-def _explained(error: ApiError) -> QGPUError:
+def explained(error: ApiError) -> QGPUError:
     fixes = {
         0: "check KUBECONFIG and --context",
         401: "log in to the cluster again",

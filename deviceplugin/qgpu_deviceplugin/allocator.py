@@ -22,7 +22,6 @@ from qgpu.kubelet import podresources_pb2, podresources_pb2_grpc
 from qgpu.kubelet.checkpoint import Entry, read_checkpoint
 from qgpu.kubelet.sockets import POD_RESOURCES_SOCKET, connect
 from qgpu.model.allocation import total
-from qgpu.model.cards import CORE_PER_CARD, Amount
 from qgpu.model.errors import QGPUError
 from qgpu_deviceplugin.answers import Runtime, granting, granting_nothing
 from qgpu_deviceplugin.inventory import Inventory
@@ -121,7 +120,7 @@ class Allocator:
                 raise QGPUError(
                     f"pod {claim.pod} was placed on card {grant.uuid}, which this node no longer has"
                 )
-            if not used[grant.uuid].within(Amount(CORE_PER_CARD, device.memory_mib)):
+            if not used[grant.uuid].within(device.capacity):
                 raise QGPUError(f"pod {claim.pod} would overfill card {grant.uuid} to {used[grant.uuid]}")
             devices.append(device)
         return granting(self._runtime, claim.grants[chosen.container], devices)

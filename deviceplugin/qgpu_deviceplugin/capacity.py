@@ -6,23 +6,23 @@ what its pods hold must stay on offer, or kubelet would reject pods of healthy c
 
 from collections.abc import Collection, Mapping
 
-from qgpu.model.cards import CORE_PER_CARD, Amount
+from qgpu.model.cards import Amount
 from qgpu_deviceplugin.hardware import Device
 
 
 def on_offer(cards: list[Device], used: Mapping[str, Amount]) -> Amount:
     """All of each healthy card, and what pods hold of any other."""
-    healthy = {card.uuid: Amount(CORE_PER_CARD, card.memory_mib) for card in cards if card.fault is None}
+    healthy = {card.uuid: card.capacity for card in cards if card.fault is None}
     return Amount.sum(
         healthy.get(uuid, Amount()).larger(used.get(uuid, Amount())) for uuid in healthy.keys() | used.keys()
     )
 
 
-def device_ids(card_count: int, healthy_count: int, held: Collection[str]) -> dict[str, bool]:
+def device_ids(total: int, healthy_count: int, held: Collection[str]) -> dict[str, bool]:
     """Each ID and whether it is healthy. An ID that a container holds is always there, and healthy."""
     ids = dict.fromkeys(held, True)
     spare = healthy_count - len(ids)
-    for number in range(max(card_count * CORE_PER_CARD, healthy_count)):
+    for number in range(max(total, healthy_count)):
         name = f"core-{number:04}"
         if name not in ids:
             ids[name] = spare > 0

@@ -64,6 +64,7 @@ class GPUObjects:
                 "uuid": card.uuid,
                 "model": card.model,
                 "memoryMiB": card.memory_mib,
+                "core": card.core,
                 # Every key is spelt out, so that a merge patch also removes what was added by hand.
                 "topology": {"numaNode": card.topology.numa_node, "links": card.topology.links},
             },
@@ -88,9 +89,9 @@ class GPUObjects:
             await self._api.patch(path, {"metadata": cleared})
             self._inventory.clear_xid(card.uuid)
             self._on_change()
-        facts = (card.index, card.model, card.memory_mib, card.topology)
+        facts = (card.index, card.model, card.memory_mib, card.core, card.topology)
         if (
-            (spec.index, spec.model, spec.memory_mib, spec.topology) != facts
+            (spec.index, spec.model, spec.memory_mib, spec.core, spec.topology) != facts
             or not self._labels.items() <= metadata.labels.items()
             or [owner.uid for owner in metadata.owner_references] != [node.metadata.uid]
         ):

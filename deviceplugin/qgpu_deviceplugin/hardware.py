@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from qgpu.kube.objects import Topology
+from qgpu.model.cards import CORE_PER_CARD, Amount
 from qgpu.model.errors import QGPUError
 
 
@@ -30,6 +31,12 @@ class Device:
     fault: Fault | None = None
     needs_reset: bool | None = None
     """Whether the driver asks for a reset or a reboot; None where it does not say."""
+    core: int = CORE_PER_CARD
+    """What shares may add up to."""
+
+    @property
+    def capacity(self) -> Amount:
+        return Amount(self.core, self.memory_mib)
 
 
 @dataclass(frozen=True)

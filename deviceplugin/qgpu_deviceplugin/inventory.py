@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from qgpu.model import names
+from qgpu.model.cards import CORE_PER_CARD
 from qgpu_deviceplugin.hardware import Device, Fault, Scan, Xid
 from qgpu_deviceplugin.host_state import CardRecord, FatalXid, HostState
 
@@ -25,14 +26,15 @@ class HealthRules:
 
 
 class Inventory:
-    def __init__(self, state: HostState, rules: HealthRules, boot_id: str) -> None:
+    def __init__(self, state: HostState, rules: HealthRules, boot_id: str, core: int = CORE_PER_CARD) -> None:
         self._state, self._rules, self._boot_id = state, rules, boot_id
+        self._core = core
         self._present: dict[str, Device] = {}
         self.driver_error = ""
 
     def update(self, scan: Scan, xids: list[Xid], now: float, driver_error: str = "") -> None:
         self.driver_error = driver_error
-        self._present = {device.uuid: device for device in scan.devices}
+        self._present = {device.uuid: replace(device, core=self._core) for device in scan.devices}
         if not driver_error:
             for uuid, record in self._state.cards.items():
                 lost = not record.vanished and record.index in scan.lost_indexes
@@ -65,7 +67,9 @@ class Inventory:
             elif uuid in held or not record.vanished:
                 silence = Fault("NoDriver", self.driver_error) if self.driver_error else LOST
                 fault = VANISHED if record.vanished else silence
-                cards.append(Device(uuid, record.index, record.model, record.memory_mib, fault=fault))
+                cards.append(
+                    Device(uuid, record.index, record.model, record.memory_mib, fault=fault, core=self._core)
+                )
         return sorted(cards, key=lambda card: card.index)
 
     def device(self, uuid: str) -> Device | None:

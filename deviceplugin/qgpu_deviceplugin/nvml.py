@@ -9,17 +9,18 @@ from typing import Any
 import pynvml
 
 from qgpu.kube.objects import Link, Topology
+from qgpu.model.cards import LinkType
 from qgpu.model.resources import MIB
 from qgpu_deviceplugin.hardware import Device, Fault, NoDriver, Scan, Xid
 
 log = logging.getLogger(__name__)
 
 _LINK_TYPES = {
-    pynvml.NVML_TOPOLOGY_INTERNAL: "PCIeSwitch",
-    pynvml.NVML_TOPOLOGY_SINGLE: "PCIeSwitch",
-    pynvml.NVML_TOPOLOGY_MULTIPLE: "PCIeSwitch",
-    pynvml.NVML_TOPOLOGY_HOSTBRIDGE: "NUMANode",
-    pynvml.NVML_TOPOLOGY_NODE: "NUMANode",
+    pynvml.NVML_TOPOLOGY_INTERNAL: LinkType.PCIE_SWITCH,
+    pynvml.NVML_TOPOLOGY_SINGLE: LinkType.PCIE_SWITCH,
+    pynvml.NVML_TOPOLOGY_MULTIPLE: LinkType.PCIE_SWITCH,
+    pynvml.NVML_TOPOLOGY_HOSTBRIDGE: LinkType.NUMA_NODE,
+    pynvml.NVML_TOPOLOGY_NODE: LinkType.NUMA_NODE,
 }
 _UNSUPPORTED = (
     pynvml.NVML_ERROR_NOT_SUPPORTED,
@@ -177,8 +178,8 @@ def _topology(uuid: str, handles: dict[str, tuple[int, Any]]) -> Topology:
     return Topology((mask[0] & -mask[0]).bit_length() - 1 if mask and mask[0] else None, links)
 
 
-def _link_type(one: Any, other: Any) -> str:
+def _link_type(one: Any, other: Any) -> LinkType:
     nvlink = _advisory(pynvml.nvmlDeviceGetP2PStatus, one, other, pynvml.NVML_P2P_CAPS_INDEX_NVLINK)
     if nvlink == pynvml.NVML_P2P_STATUS_OK:
-        return "NVLink"
-    return _LINK_TYPES.get(_advisory(pynvml.nvmlDeviceGetTopologyCommonAncestor, one, other), "System")
+        return LinkType.NVLINK
+    return _LINK_TYPES.get(_advisory(pynvml.nvmlDeviceGetTopologyCommonAncestor, one, other), LinkType.SYSTEM)

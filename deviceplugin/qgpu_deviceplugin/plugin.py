@@ -42,7 +42,9 @@ class Plugin:
         self._api, self._hardware, self._settings = api, hardware, settings
         node = settings.node
         boot_id = _BOOT_ID.read_text().strip() if _BOOT_ID.exists() else ""
-        self._inventory = Inventory(HostState(settings.state_dir), settings.health, boot_id)
+        self._inventory = Inventory(
+            HostState(settings.state_dir), settings.health, boot_id, settings.core_per_card
+        )
         self._wake = asyncio.Event()
         self._objects = GPUObjects(api, node, self._inventory, hardware.simulated, self._wake.set)
         self._nodes = Mirror(api, paths.NODES, Node, self._changed, fieldSelector=f"metadata.name={node}")
@@ -100,7 +102,7 @@ class Plugin:
             log.error(str(error))
             entries = []
         held = {device for entry in entries if entry.pod_uid in live for device in entry.ids}
-        self._kubelet.advertise(device_ids(len(cards), offer.core, held))
+        self._kubelet.advertise(device_ids(sum(card.core for card in cards), offer.core, held))
         return cards, offer
 
     async def _publish(self) -> None:

@@ -5,6 +5,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from qgpu.model.cards import CORE_PER_CARD
 from qgpu.model.handover import Handover
 from qgpu.service import LOG_LEVELS
 from qgpu_deviceplugin.answers import Runtime
@@ -19,6 +20,7 @@ class Settings:
     simulate: Path | None
     runtime: Runtime
     health: HealthRules
+    core_per_card: int
     probe_port: int | None
     log_level: str
 
@@ -54,11 +56,14 @@ def parse_settings() -> Settings:
     ignored = ",".join(map(str, sorted(health.ignored_xids)))
     add("--ignored-xids", type=xid_list, default=ignored, help="Xids that leave a card healthy")
     add("--xid-quiet-seconds", type=float, default=health.quiet_seconds, help="before a card can recover")
+    add("--core-overcommit", type=float, default=1, help="shares may add up to this many times 100 core")
     add("--probe-port", type=int, help="serves /healthz and /readyz")
     add("--log-level", choices=LOG_LEVELS, default="info", help="of the JSON log on stderr")
     given = parser.parse_args()
     if not given.node:
         parser.error("give this node's name with --node or NODE_NAME")
+    if not 1 <= given.core_overcommit <= 10:
+        parser.error(f"--core-overcommit is {given.core_overcommit}; give 1 to 10")
     return Settings(
         given.node,
         given.kubelet_dir,
@@ -66,6 +71,7 @@ def parse_settings() -> Settings:
         given.simulate,
         Runtime(given.handover, given.host_dev, given.local_dev, given.cdi_kind),
         HealthRules(given.ignored_xids, given.xid_quiet_seconds),
+        round(given.core_overcommit * CORE_PER_CARD),
         given.probe_port,
         given.log_level,
     )

@@ -8,20 +8,19 @@ from typing import Any
 from qgpu.kube import paths
 from qgpu.kube.api import Api, ApiError, timestamp
 from qgpu.kube.objects import Pod
+from qgpu.kube.reading import request_with_selector
 from qgpu.model import names
 from qgpu.model.allocation import encode_allocation
 from qgpu.model.errors import QGPUError
 from qgpu.model.policy import Policy
 from qgpu.model.request import PodRequest
 from qgpu.model.resources import parse_memory
-from qgpu.placement.engine import place
 from qgpu.placement.ledger import Claim, PodRef, Stage
 from qgpu.placement.refusal import Refusal
 from qgpu.service import wait_for
 from qgpu_operator.cluster import Cluster
 from qgpu_operator.events import Events
 from qgpu_operator.leadership import Leadership, NotLeading, Term
-from qgpu_operator.scheduling import request_with_selector
 from qgpu_operator.touch import touch
 
 log = logging.getLogger(__name__)
@@ -47,9 +46,9 @@ class Binder:
         if pod is None or pod.metadata.uid != ref.uid:
             pod = await self._read(ref)
         request = request_with_selector(pod)
-        policy, source = await self._cluster.policy_for(pod)
+        policy, source = await self._cluster.policy_for(pod, request)
         term = await self._leadership.current_term()
-        if not request.containers:
+        if not request.containers:  # filter's hold, if any, lasts until the pod stream has the news
             await self._send(ref, pod, node, {}, term)
             return
         claim = self._claim(ref, request, node, policy)
@@ -75,7 +74,7 @@ class Binder:
         in_service = {card.uuid for card in self._ledger.node(node).cards if card.closure is None}
         if claim is None or claim.node != node or not in_service.issuperset(claim.charges):
             self._ledger.release(ref.uid, Stage.HELD)
-            placement = place(request, [self._ledger.node(node)], policy)
+            placement = self._cluster.placer.place(request, policy, [node])
             if isinstance(placement, Refusal):
                 raise QGPUError(f"the room on {node} was taken meanwhile ({placement})")
             self._ledger.hold(ref, placement, time.monotonic())

@@ -8,7 +8,7 @@ from typing import Any
 from qgpu.kube import paths
 from qgpu.kube.api import Api, ApiError
 from qgpu.kube.objects import GPU
-from qgpu.model.cards import CORE_PER_CARD, Amount
+from qgpu.model.cards import Amount
 from qgpu.placement.ledger import Claim
 from qgpu_operator.cluster import Cluster
 from qgpu_operator.events import Events
@@ -38,7 +38,7 @@ def desired_status(gpu: GPU, holders: list[Claim]) -> dict[str, Any]:
             for container, grant in claim.grants_on(uuid)
         ],
         "summary": {
-            "core": f"{used.core}/{CORE_PER_CARD}",
+            "core": f"{used.core}/{gpu.spec.core}",
             "memory": f"{used.memory_mib}/{gpu.spec.memory_mib}",
             "pods": len(holders),
         },

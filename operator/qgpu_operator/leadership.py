@@ -25,7 +25,7 @@ from qgpu.kube.watch import Mirror
 from qgpu.model import names
 from qgpu.model.errors import QGPUError
 from qgpu.service import running
-from qgpu_operator.cluster import OUR_PODS, Cluster
+from qgpu_operator.cluster import Cluster
 from qgpu_operator.touch import touch
 
 log = logging.getLogger(__name__)
@@ -126,7 +126,8 @@ class Leadership:
                 listener()
 
     async def _void_bindings(self) -> int:
-        unbound = await self._api.items(paths.PODS, Pod, fieldSelector=f"{OUR_PODS},spec.nodeName=")
+        selector = f"spec.schedulerName={names.SCHEDULER},spec.nodeName="
+        unbound = await self._api.items(paths.PODS, Pod, fieldSelector=selector)
         queue = iter(unbound)
 
         async def work() -> None:

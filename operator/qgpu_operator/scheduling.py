@@ -3,14 +3,12 @@
 import logging
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 
-from qgpu.kube.objects import Pod, PodToSchedule, Taint, Toleration
-from qgpu.kube.reading import pod_ref, pod_request
+from qgpu.kube.objects import PodToSchedule, Taint, Toleration
+from qgpu.kube.reading import pod_ref, request_with_selector
 from qgpu.model.errors import QGPUError
+from qgpu.model.policy import Policy
 from qgpu.model.request import PodRequest
-from qgpu.model.selector import parse_selector
-from qgpu.placement.engine import Placement, best, candidates
 from qgpu.placement.ledger import Stage
 from qgpu.placement.refusal import Refusal
 from qgpu_operator.cluster import Cluster
@@ -22,21 +20,15 @@ log = logging.getLogger(__name__)
 MAX_SCORE = 10
 
 
-def request_with_selector(pod: Pod) -> PodRequest:
-    return replace(pod_request(pod.spec), selector=parse_selector(pod.metadata.annotations))
-
-
 class Scheduler:
     def __init__(self, cluster: Cluster, leadership: Leadership, waiting: WaitingRoom) -> None:
         self._cluster, self._leadership, self._waiting = cluster, leadership, waiting
-        self._ledger = cluster.ledger
+        self._ledger, self._placer = cluster.ledger, cluster.placer
 
     async def filter(self, pod: PodToSchedule, offered: Sequence[str]) -> Sequence[str] | Refusal:
         """Binds are asynchronous, so scores alone would be stale: where it may, filter picks and holds."""
         request = request_with_selector(pod)
-        if not request.containers:
-            return offered
-        policy, _ = await self._cluster.policy_for(pod)
+        policy, _ = await self._cluster.policy_for(pod, request)
         await self._leadership.current_term()
 
         # Nothing is awaited from here on, so the ledger cannot change under the decision.
@@ -44,48 +36,65 @@ class Scheduler:
         self._ledger.release(ref.uid, Stage.HELD)
         if self._ledger.claim(ref.uid) is not None:
             raise QGPUError("an earlier Binding of this pod has landed or still may")
-        placements = candidates(request, map(self._ledger.node, offered), policy)
-        if isinstance(placements, Refusal):
-            self._waiting.add(pod, request, offered)
-            log.info("refused", extra={"pod": str(ref), "uid": ref.uid, "reason": str(placements)})
-            return placements
         self._waiting.remove(ref.uid)
+        result = self._nodes_for(pod, request, policy, offered)
+        if isinstance(result, Refusal):
+            self._waiting.add(pod, request, offered)
+            log.info("refused", extra={"pod": str(ref), "uid": ref.uid, "reason": str(result)})
+        return result
+
+    def _nodes_for(
+        self, pod: PodToSchedule, request: PodRequest, policy: Policy, offered: Sequence[str]
+    ) -> Sequence[str] | Refusal:
+        with_cards = self._ledger.node_names()
         if _has_soft_preferences(pod):
-            return [placement.node for placement in placements]
-        chosen = best(self._least_tainted(pod, placements))
-        self._ledger.hold(ref, chosen, time.monotonic())
-        log.info("held", extra={"pod": str(ref), "uid": ref.uid, "node": chosen.node})
-        return [chosen.node]
+            merits = self._placer.merits(request, policy, offered) if request.containers else offered
+            return merits if isinstance(merits, Refusal) else list(merits)
+        for nodes in self._by_objections(pod, offered):
+            if not request.containers and (plain := [name for name in nodes if name not in with_cards]):
+                return plain  # there it strands no card; kube-scheduler may choose among them
+            decision = self._placer.decision(request, policy, self._placer.fleet.mask(nodes))
+            if chosen := decision.best():
+                self._ledger.hold(pod_ref(pod), chosen, time.monotonic())
+                log.info(
+                    "held", extra={"pod": str(pod_ref(pod)), "uid": pod.metadata.uid, "node": chosen.node}
+                )
+                return [chosen.node]
+            if decision.search.cut_short:
+                break
+        return decision.search.refusal([self._ledger.node(name) for name in offered])
 
     async def prioritize(self, pod: PodToSchedule, offered: Sequence[str]) -> dict[str, int]:
-        scores = dict.fromkeys(offered, 0)
         request = request_with_selector(pod)
-        if request.containers:
-            policy, _ = await self._cluster.policy_for(pod)
-            placements = candidates(request, map(self._ledger.node, offered), policy)
-            if not isinstance(placements, Refusal):
-                scores.update(_scaled(placements))
-        return scores
+        policy, _ = await self._cluster.policy_for(pod, request)
+        with_cards = self._ledger.node_names()
+        if not request.containers and any(name not in with_cards for name in offered):
+            return {name: 0 if name in with_cards else MAX_SCORE for name in offered}
+        merits = self._placer.merits(request, policy, offered)
+        return dict.fromkeys(offered, 0) | ({} if isinstance(merits, Refusal) else _scaled(merits))
 
-    def _least_tainted(self, pod: PodToSchedule, placements: list[Placement]) -> list[Placement]:
-        def objections(placement: Placement) -> int:
-            node = self._cluster.nodes.objects.get(placement.node)
-            return sum(
-                taint.effect == "PreferNoSchedule"
-                and not any(_tolerates(toleration, taint) for toleration in pod.spec.tolerations)
-                for taint in (node.spec.taints if node else ())
+    def _by_objections(self, pod: PodToSchedule, offered: Sequence[str]) -> list[Sequence[str]]:
+        """The nodes in groups, by how many of their PreferNoSchedule taints the pod does not tolerate."""
+        objections = {
+            name: sum(
+                not any(_tolerates(toleration, taint) for toleration in pod.spec.tolerations)
+                for taint in taints
             )
+            for name, taints in self._cluster.soft_taints.items()
+        }
+        if not any(objections.values()):
+            return [offered]
+        counts = sorted({0, *objections.values()})
+        return [[name for name in offered if objections.get(name, 0) == count] for count in counts]
 
-        counts = [objections(placement) for placement in placements]
-        fewest = min(counts)
-        return [placement for placement, count in zip(placements, counts, strict=True) if count == fewest]
 
-
-def _scaled(placements: list[Placement]) -> dict[str, int]:
+def _scaled(merits: dict[str, float]) -> dict[str, int]:
     """Stretches merits over the extender's eleven steps, where close nodes would otherwise tie."""
-    lowest = min(placement.merit for placement in placements)
-    spread = max(placement.merit for placement in placements) - lowest
-    return {p.node: int(MAX_SCORE * ((p.merit - lowest) / spread)) if spread else 0 for p in placements}
+    lowest = min(merits.values())
+    spread = max(merits.values()) - lowest
+    return {
+        name: int(MAX_SCORE * ((merit - lowest) / spread)) if spread else 0 for name, merit in merits.items()
+    }
 
 
 def _has_soft_preferences(pod: PodToSchedule) -> bool:

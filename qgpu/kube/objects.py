@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from qgpu.model import names
+from qgpu.model.cards import CORE_PER_CARD, LinkType
 
 Quantities = dict[str, str | int | float]
 
@@ -15,6 +16,7 @@ class _Part(Struct, rename="camel", frozen=True, kw_only=True):
 
 class Owner(_Part, frozen=True):
     uid: str = ""
+    kind: str = ""
 
 
 class Metadata(_Part, frozen=True):
@@ -89,6 +91,8 @@ class PodSpec(_Part, frozen=True):
     node_name: str = ""
     scheduler_name: str = ""
     priority: int = 0
+    overhead: Quantities = {}
+    resources: Resources = Resources()
     init_containers: tuple[Container, ...] = ()
     containers: tuple[Container, ...] = ()
 
@@ -137,7 +141,7 @@ class Node(Object, frozen=True):
 
 class Link(_Part, frozen=True):
     uuid: str
-    type: str
+    type: LinkType
 
 
 class Topology(_Part, omit_defaults=True, frozen=True):
@@ -151,6 +155,7 @@ class GPUSpec(_Part, frozen=True):
     uuid: str
     model: str
     memory_mib: int = field(name="memoryMiB")
+    core: int = CORE_PER_CARD
     topology: Topology = Topology()
     unschedulable: bool = False
 

@@ -1,17 +1,21 @@
 """From API objects to the engine's values."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from qgpu.kube import objects
 from qgpu.model import names
 from qgpu.model.allocation import charges, decode_allocation
-from qgpu.model.cards import Amount, Card, Closure, Reason
+from qgpu.model.cards import Amount, Card, Closure, Host, Reason
 from qgpu.model.errors import InvalidInput, quoted
 from qgpu.model.quantity import parse_quantity
 from qgpu.model.request import MAX_GPU_CONTAINERS, ContainerRequest, PodRequest, Role
-from qgpu.model.resources import parse_core, parse_memory
+from qgpu.model.resources import MIB, parse_core, parse_memory
+from qgpu.model.selector import parse_selector
 from qgpu.placement.ledger import Claim, Ledger, PodRef
+
+_LARGEST = 2**31 - 1
 
 
 def pod_ref(pod: objects.Pod) -> PodRef:
@@ -44,21 +48,58 @@ def pod_request(spec: objects.PodSpec) -> PodRequest:
             requests.append(ContainerRequest(container.name, core, memory_mib or None, role))
     if len(requests) > MAX_GPU_CONTAINERS:
         raise InvalidInput(f"{len(requests)} containers ask for a GPU; the limit is {MAX_GPU_CONTAINERS}")
-    return PodRequest(tuple(requests))
+    return PodRequest(tuple(requests), host=pod_host(spec))
+
+
+def request_with_selector(pod: objects.Pod) -> PodRequest:
+    """Annotations count only for a pod with a GPU, because admission has checked no other."""
+    request = pod_request(pod.spec)
+    return (
+        replace(request, selector=parse_selector(pod.metadata.annotations)) if request.containers else request
+    )
+
+
+def peak(spec: objects.PodSpec, read: Callable[[objects.Container], int]) -> int:
+    """The most of one resource that the pod's containers need at any one time."""
+    running = most = 0
+    for container, role in containers_in_order(spec):
+        needed = running + read(container)
+        most, running = max(most, needed), running if role is Role.INIT else needed
+    return most
+
+
+def pod_host(spec: objects.PodSpec) -> Host:
+    def total(name: str) -> int:
+        of_containers = peak(spec, lambda container: _host_part(container.resources.requests, name))
+        return (_host_part(spec.resources.requests, name) or of_containers) + _host_part(spec.overhead, name)
+
+    return Host(total("cpu"), total("memory"))
+
+
+def host(quantities: objects.Quantities) -> Host:
+    return Host(_host_part(quantities, "cpu"), _host_part(quantities, "memory"))
+
+
+def _host_part(quantities: objects.Quantities, name: str) -> int:
+    try:
+        value = parse_quantity(quantities[name])
+    except (KeyError, InvalidInput):  # no node would take a pod whose figure is too absurd to parse
+        return 0
+    return min(max(math.ceil(value * 1000 if name == "cpu" else value / MIB), 0), _LARGEST)
 
 
 def pod_claim(pod: objects.Pod) -> Claim | None:
     """What a pod holds now, if anything."""
-    if not pod.spec.node_name or pod.finished or names.MIRROR_POD in pod.metadata.annotations:
+    if not pod.spec.node_name or pod.finished:
         return None
     try:
-        request = pod_request(pod.spec)
-        if not request.containers:
-            return None
+        request = None if names.MIRROR_POD in pod.metadata.annotations else pod_request(pod.spec)
+        if request is None or not request.containers:
+            return Claim(pod_ref(pod), pod.spec.node_name, host=pod_host(pod.spec))
         grants = decode_allocation(pod.metadata.annotations.get(names.ALLOCATION), request).containers
     except InvalidInput as error:
         return Claim(pod_ref(pod), pod.spec.node_name, unreadable=str(error))
-    return Claim(pod_ref(pod), pod.spec.node_name, grants, charges(request, grants))
+    return Claim(pod_ref(pod), pod.spec.node_name, grants, charges(request, grants), request.host)
 
 
 def card(gpu: objects.GPU) -> Card:
@@ -70,7 +111,10 @@ def card(gpu: objects.GPU) -> Card:
         closure = Closure(Reason.UNHEALTHY, f"{label} is unhealthy ({cause})")
     elif spec.unschedulable:
         closure = Closure(Reason.CORDONED, f"{label} is cordoned")
-    return Card(spec.uuid, spec.index, spec.model, spec.memory_mib, closure=closure)
+    links = tuple((link.uuid, link.type) for link in spec.topology.links)
+    return Card(
+        spec.uuid, spec.index, spec.model, spec.memory_mib, closure=closure, core=spec.core, links=links
+    )
 
 
 def amount(quantities: objects.Quantities) -> Amount:
@@ -88,7 +132,12 @@ def record_pod(ledger: Ledger, old: objects.Pod | None, new: objects.Pod | None,
         ledger.pod_ended(new.metadata.uid)
     elif claim := pod_claim(new):
         ledger.pod_bound(claim)
-        if new.status.phase == "Running" and old is not None and old.status.phase != "Running":
+        if (
+            claim.charges
+            and new.status.phase == "Running"
+            and old is not None
+            and old.status.phase != "Running"
+        ):
             ledger.pod_started(claim.node)
 
 
@@ -103,6 +152,7 @@ def record_node(ledger: Ledger, old: objects.Node | None, new: objects.Node | No
     if new is not None:
         plugin = objects.find_condition(new.status.conditions, names.NODE_READY)
         stopped = plugin is not None and plugin.status != "True"
-        ledger.set_offered(new.metadata.name, Amount() if stopped else amount(new.status.allocatable))
+        allocatable = new.status.allocatable
+        ledger.set_offered(new.metadata.name, Amount() if stopped else amount(allocatable), host(allocatable))
     elif old is not None:
         ledger.set_offered(old.metadata.name, Amount())

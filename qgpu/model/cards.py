@@ -40,6 +40,25 @@ class Amount(NamedTuple):
 NOTHING = Amount()
 
 
+class Host(NamedTuple):
+    """CPU and main memory. kube-scheduler judges whether they fit; `adaptive` only weighs them."""
+
+    cpu_milli: int = 0
+    memory_mib: int = 0
+
+
+NO_HOST = Host()
+
+
+class LinkType(StrEnum):
+    """What two cards share, best first."""
+
+    NVLINK = "NVLink"
+    PCIE_SWITCH = "PCIeSwitch"
+    NUMA_NODE = "NUMANode"
+    SYSTEM = "System"
+
+
 class Reason(StrEnum):
     """Why a pod cannot be placed."""
 
@@ -67,14 +86,18 @@ class Card:
     memory_mib: int
     used: Amount = NOTHING
     closure: Closure | None = None
+    core: int = CORE_PER_CARD
+    """What shares may add up to: over 100 where core is overcommitted."""
+    links: tuple[tuple[str, LinkType], ...] = ()
+    """To the other cards of the node, by their UUIDs."""
 
     @property
     def capacity(self) -> Amount:
-        return Amount(CORE_PER_CARD, self.memory_mib)
+        return Amount(self.core, self.memory_mib)
 
     @property
     def free(self) -> Amount:
-        return Amount(max(0, CORE_PER_CARD - self.used.core), max(0, self.memory_mib - self.used.memory_mib))
+        return Amount(max(0, self.core - self.used.core), max(0, self.memory_mib - self.used.memory_mib))
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,3 +105,4 @@ class Node:
     name: str
     cards: tuple[Card, ...]
     """In index order."""
+    host_free: Host = NO_HOST

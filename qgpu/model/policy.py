@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Any
 
 from qgpu.model import names
 from qgpu.model.cards import Amount
@@ -12,10 +13,11 @@ from qgpu.model.errors import InvalidInput, quoted
 class Strategy(StrEnum):
     BINPACK = "binpack"
     SPREAD = "spread"
+    ADAPTIVE = "adaptive"
 
-    def merit(self, fullness: float) -> float:
-        """From 0 to 1; higher wins."""
-        return fullness if self is Strategy.BINPACK else 1 - fullness
+    def merit(self, fullness: Any) -> Any:
+        """From 0 to 1, or an array of such; higher wins. With only fullness to go by, `adaptive` packs."""
+        return 1 - fullness if self is Strategy.SPREAD else fullness
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,8 +30,12 @@ class Weights:
 
         One division of exact integers, so that equal ratios give equal floats and ties stay ties.
         """
-        weighted = self.memory * used.memory_mib * capacity.core + self.core * used.core * capacity.memory_mib
-        return weighted / ((self.memory + self.core) * capacity.memory_mib * capacity.core)
+        return float(self.mean_ratio(*used, *capacity)) if capacity.memory_mib else 0.0
+
+    def mean_ratio(self, core: Any, memory_mib: Any, of_core: Any, of_memory_mib: Any) -> Any:
+        """The same for plain integers and for arrays of them."""
+        weighted = self.memory * memory_mib * of_core + self.core * core * of_memory_mib
+        return weighted / ((self.memory + self.core) * of_memory_mib * of_core)
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,4 +84,6 @@ def _strategy(annotations: Mapping[str, str], key: str) -> Strategy | None:
     try:
         return Strategy(written.lower()) if written else None
     except ValueError:
-        raise InvalidInput(f"annotation {key} is {quoted(written)}; write {' or '.join(Strategy)}") from None
+        raise InvalidInput(
+            f"annotation {key} is {quoted(written)}; write one of {', '.join(Strategy)}"
+        ) from None

@@ -2,6 +2,7 @@
 
 import re
 from fractions import Fraction
+from functools import lru_cache
 
 from qgpu.model.errors import InvalidInput, quoted
 
@@ -14,6 +15,7 @@ _SUFFIXES: dict[str, Fraction] = {
 _QUANTITY = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+))(?:[eE]([+-]?\d{1,2})|([a-zA-Z]{0,2}))", re.ASCII)
 
 
+@lru_cache(maxsize=1024, typed=True)
 def parse_quantity(value: str | int | float) -> Fraction:
     text = str(value).strip()
     match = _QUANTITY.fullmatch(text) if len(text) <= MAX_LENGTH else None

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
 
-from qgpu.model.cards import CORE_PER_CARD, Amount, Card
+from qgpu.model.cards import CORE_PER_CARD, NO_HOST, Amount, Card, Host
 from qgpu.model.selector import ANY_CARD, CardSelector
 
 MAX_GPU_CONTAINERS = 16
@@ -32,7 +32,7 @@ class ContainerRequest:
     def amount_on(self, card: Card) -> Amount:
         """What this container takes of a card that it is given."""
         if self.whole_cards:
-            return card.capacity
+            return Amount(CORE_PER_CARD, card.memory_mib)  # all its memory, which is what keeps others off
         if self.memory_mib is None:
             return Amount(self.core, card.memory_mib * self.core // CORE_PER_CARD)
         return Amount(self.core, self.memory_mib)
@@ -50,6 +50,7 @@ class PodRequest:
     containers: tuple[ContainerRequest, ...]
     """Those that ask for GPU, in the order kubelet starts them: init containers and sidecars, then apps."""
     selector: CardSelector = ANY_CARD
+    host: Host = NO_HOST
 
     @cached_property
     def phases(self) -> list[tuple[int, ...]]:

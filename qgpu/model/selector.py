@@ -36,6 +36,10 @@ class CardSelector:
     uuids: frozenset[str] = frozenset()
     exclude_uuids: frozenset[str] = frozenset()
 
+    @property
+    def names_uuids(self) -> bool:
+        return bool(self.uuids or self.exclude_uuids)
+
     def accepts(self, card: Card) -> bool:
         if self is ANY_CARD:
             return True

@@ -1,10 +1,13 @@
-"""Chooses the node and the cards for a pod."""
+"""Places a pod on one node, and by looking at each in turn, on the best of several.
 
-from collections.abc import Iterable
+This is the definition of binpack and spread. The Placer gets the same answers without looking at them all.
+"""
+
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from qgpu.model.allocation import Grants, charges
-from qgpu.model.cards import NOTHING, Amount, Node
+from qgpu.model.cards import NO_HOST, NOTHING, Amount, Host, Node
 from qgpu.model.policy import Policy
 from qgpu.model.request import PodRequest
 from qgpu.placement.refusal import Refusal, too_complex, why_not
@@ -17,33 +20,37 @@ class Placement:
     grants: Grants
     charges: dict[str, Amount]
     merit: float
-    """From 0 to 1 under the node policy; higher wins."""
+    """Under the node policy; higher wins."""
+    host: Host = NO_HOST
 
 
 def place(request: PodRequest, nodes: Iterable[Node], policy: Policy) -> Placement | Refusal:
-    placements = candidates(request, nodes, policy)
-    return placements if isinstance(placements, Refusal) else best(placements)
+    nodes, search = list(nodes), NodeSearch(request, policy)
+    placements = [placement for node in nodes if (placement := search.on(node))]
+    return min(placements, key=preference) if placements else search.refusal(nodes)
 
 
-def best(placements: Iterable[Placement]) -> Placement:
-    return min(placements, key=lambda placement: (-placement.merit, placement.node))
+def preference(placement: Placement) -> tuple[float, str]:
+    """Lower is better."""
+    return -placement.merit, placement.node
 
 
-def candidates(request: PodRequest, nodes: Iterable[Node], policy: Policy) -> list[Placement] | Refusal:
-    """The best placement on each node that has one; never an empty list."""
-    nodes = list(nodes)
-    budget, placements, complete = Budget(), [], True
-    for node in nodes:
+class NodeSearch:
+    """One pod's tries on several nodes, under one budget."""
+
+    def __init__(self, request: PodRequest, policy: Policy) -> None:
+        self._request, self._policy = request, policy
+        self._budget, self.cut_short = Budget(), False
+
+    def on(self, node: Node, only: str = "") -> Placement | None:
         try:
-            placement = on_node(request, node, policy, budget)
+            return on_node(self._request, node, self._policy, self._budget, only)
         except OutOfSteps:
-            complete = False
-        else:
-            if placement is not None:
-                placements.append(placement)
-    if placements:
-        return placements
-    return why_not(request, nodes) if complete else too_complex(request)
+            self.cut_short = True
+            return None
+
+    def refusal(self, nodes: Sequence[Node]) -> Refusal:
+        return too_complex(self._request) if self.cut_short else why_not(self._request, nodes)
 
 
 def after(node: Node, placement: Placement) -> Node:
@@ -52,12 +59,17 @@ def after(node: Node, placement: Placement) -> Node:
     return replace(node, cards=tuple(cards))
 
 
-def on_node(request: PodRequest, node: Node, policy: Policy, budget: Budget) -> Placement | None:
+def on_node(
+    request: PodRequest, node: Node, policy: Policy, budget: Budget, only: str = ""
+) -> Placement | None:
+    """`only` is the UUID of a card that has been chosen already."""
     in_service = [card for card in node.cards if card.closure is None]
-    grants = choose_cards(request, [c for c in in_service if request.selector.accepts(c)], policy, budget)
+    usable = [card for card in in_service if only in ("", card.uuid) and request.selector.accepts(card)]
+    grants = choose_cards(request, usable, policy, budget)
     if grants is None:
         return None
     charged = charges(request, grants)
     used = Amount.sum([*(card.used for card in in_service), *charged.values()])
     capacity = Amount.sum(card.capacity for card in in_service)
-    return Placement(node.name, grants, charged, policy.node.merit(policy.weights.fullness(used, capacity)))
+    merit = policy.node.merit(policy.weights.fullness(used, capacity))
+    return Placement(node.name, grants, charged, merit, request.host)

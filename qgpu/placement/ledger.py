@@ -3,6 +3,7 @@
 The rules it keeps:
 
 1. A pod has at most one claim, keyed by its UID. A card's use is the sum of the claims on it.
+   A pod without cards still claims CPU and memory.
 2. A claim is HELD (chosen in filter; it expires), SENT (a Binding may have landed; it stays
    until the outcome is known) or BOUND (seen in the API; it stays until the pod has ended).
 3. Only the pod stream makes BOUND claims, so a relist can correct all of them.
@@ -19,13 +20,14 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 
 from qgpu.model.allocation import Grant, Grants, total
-from qgpu.model.cards import NOTHING, Amount, Card, Closure, Node, Reason
+from qgpu.model.cards import CORE_PER_CARD, NO_HOST, NOTHING, Amount, Card, Closure, Host, Node, Reason
 from qgpu.placement.engine import Placement
 
 HOLD_SECONDS = 30.0
 FIRST_BACKOFF_SECONDS = 2.0
 LONGEST_BACKOFF_SECONDS = 120.0
 _ENDED_PODS_REMEMBERED = 20_000
+_NO_OFFER = (NOTHING, NO_HOST)
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +52,7 @@ class Claim:
     node: str
     grants: Grants = field(default_factory=dict)
     charges: dict[str, Amount] = field(default_factory=dict)
+    host: Host = NO_HOST
     stage: Stage = Stage.BOUND
     unreadable: str = ""
     """Why it is not known which cards this bound pod has."""
@@ -72,14 +75,14 @@ class Ledger:
     def __init__(self) -> None:
         self._cards: dict[str, dict[str, Card]] = {}  # by node, then object name
         self._card_nodes: dict[str, str] = {}
-        self._offered: dict[str, Amount] = {}
+        self._offered: dict[str, tuple[Amount, Host]] = {}
         self._claims: dict[str, Claim] = {}
         self._node_claims: defaultdict[str, dict[str, Claim]] = defaultdict(dict)
         self._hold_deadlines: dict[str, float] = {}
         self._ended: OrderedDict[str, None] = OrderedDict()
         self._backoffs: dict[str, _Backoff] = {}
         self._views: dict[str, Node] = {}
-        self._changed: set[str] = set()
+        self._subscribers: list[set[str]] = []
 
     # What the engine reads.
 
@@ -111,10 +114,10 @@ class Ledger:
     def has_ended(self, uid: str) -> bool:
         return uid in self._ended
 
-    def take_changes(self) -> set[str]:
-        """The nodes that have changed since the last call."""
-        changed, self._changed = self._changed, set()
-        return changed
+    def subscribe(self) -> set[str]:
+        """A set to which the name of each node is added when it changes. The caller empties it."""
+        self._subscribers.append(set())
+        return self._subscribers[-1]
 
     # News of cards and nodes.
 
@@ -133,11 +136,11 @@ class Ledger:
                 del self._cards[node]
             self._touch(node)
 
-    def set_offered(self, node: str, offered: Amount) -> None:
-        """What kubelet will admit on the node: its allocatable core and memory."""
-        if self._offered.get(node, NOTHING) != offered:
-            self._offered[node] = offered
-            if offered == NOTHING:
+    def set_offered(self, node: str, offered: Amount, host: Host = NO_HOST) -> None:
+        """What kubelet will admit on the node."""
+        if self._offered.get(node, _NO_OFFER) != (offered, host):
+            self._offered[node] = (offered, host)
+            if (offered, host) == _NO_OFFER:
                 del self._offered[node]
             self._touch(node)
 
@@ -158,7 +161,7 @@ class Ledger:
         """kubelet would not run it. Its node is avoided for a while, and longer if it happens again."""
         claim = self._claims.get(uid)
         self.pod_ended(uid)
-        if claim is None:
+        if claim is None or not claim.charges:
             return
         last = self._backoffs.get(claim.node)
         if last is None or now >= last.until:
@@ -177,7 +180,9 @@ class Ledger:
         if pod.uid in self._claims:
             raise ValueError(f"{pod} already has a claim")
         if pod.uid not in self._ended:
-            self._put(Claim(pod, placement.node, placement.grants, placement.charges, Stage.HELD))
+            self._put(
+                Claim(pod, placement.node, placement.grants, placement.charges, placement.host, Stage.HELD)
+            )
             self._hold_deadlines[pod.uid] = now + HOLD_SECONDS
 
     def mark_sent(self, uid: str) -> None:
@@ -219,7 +224,8 @@ class Ledger:
 
     def _touch(self, node: str) -> None:
         self._views.pop(node, None)
-        self._changed.add(node)
+        for changed in self._subscribers:
+            changed.add(node)
 
     def _build_view(self, name: str) -> Node:
         claims = self._node_claims.get(name, {}).values()
@@ -228,8 +234,22 @@ class Ledger:
         cards = {card.uuid: card for _, card in sorted(self._cards[name].items(), reverse=True)}.values()
         trouble = self._trouble(name, cards, claims)
         closure = Closure(Reason.UNHEALTHY, trouble) if trouble else None
-        charged = (replace(c, used=used.get(c.uuid, NOTHING), closure=c.closure or closure) for c in cards)
-        return Node(name, tuple(sorted(charged, key=lambda card: (card.index, card.uuid))))
+        grants = (grant for claim in claims for given in claim.grants.values() for grant in given)
+        whole = {grant.uuid for grant in grants if grant.core == CORE_PER_CARD}
+        charged = []
+        for card in cards:
+            amount = used.get(card.uuid, NOTHING)
+            if card.uuid in whole:  # also if a new driver has made the card larger since
+                amount = amount.larger(Amount(0, card.memory_mib))
+            if amount != card.used or closure:
+                card = replace(card, used=amount, closure=card.closure or closure)
+            charged.append(card)
+        host = self._offered.get(name, _NO_OFFER)[1]
+        host_free = Host(
+            max(0, host.cpu_milli - sum(claim.host.cpu_milli for claim in claims)),
+            max(0, host.memory_mib - sum(claim.host.memory_mib for claim in claims)),
+        )
+        return Node(name, tuple(sorted(charged, key=lambda card: (card.index, card.uuid))), host_free)
 
     def _trouble(self, node: str, cards: Collection[Card], claims: Collection[Claim]) -> str:
         unreadable = [
@@ -238,7 +258,7 @@ class Ledger:
         if unreadable:
             return f"node {node} is closed: {min(unreadable)}; delete that pod"
         in_service = Amount.sum(card.capacity for card in cards if card.closure is None)
-        if not in_service.within(self._offered.get(node, NOTHING)):
+        if not in_service.within(self._offered.get(node, _NO_OFFER)[0]):
             return f"node {node} does not offer its cards; check its device plugin"
         if node in self._backoffs and self._backoffs[node].active:
             return f"node {node} is avoided for a while, because its kubelet rejected a pod"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from qgpu.model.allocation import Grants, charges
-from qgpu.model.cards import CORE_PER_CARD, NOTHING, Amount, Card, Node, Reason
+from qgpu.model.cards import NOTHING, Amount, Card, Node, Reason
 from qgpu.model.policy import Policy
 from qgpu.model.request import ContainerRequest, PodRequest
 from qgpu.model.selector import ANY_CARD
@@ -129,7 +129,7 @@ def _share_short(container: ContainerRequest, nodes: list[Node]) -> str:
 
     def distance(candidate: tuple[Node, Card]) -> float:
         card = candidate[1]
-        return lack(card).core / CORE_PER_CARD + lack(card).memory_mib / card.memory_mib
+        return lack(card).core / card.core + lack(card).memory_mib / card.memory_mib
 
     node, card = min(((node, card) for node in nodes for card in node.cards), key=distance)
     core, memory_mib = lack(card)

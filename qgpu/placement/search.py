@@ -12,6 +12,7 @@ from qgpu.model.allocation import Grant, Grants
 from qgpu.model.cards import NOTHING, Amount, Card
 from qgpu.model.policy import Policy
 from qgpu.model.request import PodRequest, Role
+from qgpu.placement.topology import best_connected
 
 GREEDY_STEPS = 100_000
 EXHAUSTIVE_STEPS = 25_000
@@ -45,7 +46,7 @@ class Budget:
 def choose_cards(request: PodRequest, cards: Sequence[Card], policy: Policy, budget: Budget) -> Grants | None:
     """`cards` are those that the pod may use, in index order."""
     search = _Search(request, cards, policy, budget)
-    chosen = search.greedy() if len(request.containers) == 1 else search.complete()
+    chosen = search.greedy() if len(request.containers) <= 1 else search.complete()
     if chosen is None:
         return None
     return {
@@ -157,7 +158,13 @@ class _Search:
                 merit = self._policy.card.merit(weights.fullness(used, card.capacity))
                 ranked.append((-weights.fullness(reused, card.capacity), -merit, slot))
         slots = [slot for *_, slot in sorted(ranked)]
-        return self._sets(slots, max(1, container.whole_cards), container.memory_mib or 0, loads)
+        count, memory_mib = max(1, container.whole_cards), container.memory_mib or 0
+        if count > 1:
+            reusable = [slot for reuse, _, slot in ranked if reuse]
+            pool = reusable if len(reusable) >= count else sorted(slots)
+            if best := best_connected([self._cards[slot] for slot in pool], count, memory_mib):
+                yield tuple(pool[position] for position in best)
+        yield from self._sets(slots, count, memory_mib, loads)
 
     def _sets(
         self, slots: list[int], count: int, memory_mib: int, loads: tuple[Loads, ...]

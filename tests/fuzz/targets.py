@@ -23,7 +23,6 @@ from qgpu_operator.admission.pods import NewPod, Workload
 from qgpu_operator.admission.review import Rules, review_pod
 from qgpu_operator.admission.webhooks import AdmissionReview, Webhooks
 from qgpu_operator.extender import BindArguments, Candidates
-from qgpu_operator.scheduling import request_with_selector
 from tests.support.builders import app, card, container, init, node, pod, request, sidecar
 
 _NODE = node("a", card(30), card(), card(size=40000))
@@ -71,7 +70,7 @@ def extender(data):
     with contextlib.suppress(web.HTTPBadRequest):
         decode_body(data, BindArguments)
     with contextlib.suppress(web.HTTPBadRequest, InvalidInput):
-        asked = request_with_selector(decode_body(data, Candidates).pod)
+        asked = reading.request_with_selector(decode_body(data, Candidates).pod)
         result = place(asked, [_NODE], Policy()) if asked.containers else None
         if result is not None and not isinstance(result, Refusal):
             assert decode_allocation(encode_allocation(result.grants, ""), asked).containers == result.grants

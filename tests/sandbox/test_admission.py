@@ -85,7 +85,11 @@ def test_invalid_requests_are_refused_with_container_value_and_fix(kube):
             "no annotation 'qgpu.io/model'",
             "mean qgpu.io/models?",
         ),
-        (pod("p", 20, annotations={"qgpu.io/card-policy": "tight"}), "is 'tight'", "binpack or spread"),
+        (
+            pod("p", 20, annotations={"qgpu.io/card-policy": "tight"}),
+            "is 'tight'",
+            "one of binpack, spread, adaptive",
+        ),
         (
             pod("p", containers=[container(1, name=f"c{n}") for n in range(17)]),
             "17 containers",

@@ -214,3 +214,17 @@ def test_the_plugin_refuses_what_would_overfill_a_card(kube):
     )
     becomes(kube.phases, {"honest": "Running", "double": "Failed"})
     assert f"would overfill card {A.uuid}" in kube.pod("double")["status"]["message"]
+
+
+def test_links_from_nvml_decide_a_multi_card_request(kube, driver):
+    first, second, third, fourth = boards(4)
+    driver.install(
+        [replace(first, nvlink_group=1), second, replace(third, nvlink_group=1), replace(fourth, numa=1)]
+    )
+    becomes(
+        lambda: [
+            len(gpu["spec"]["topology"]["links"]) for card, gpu in kube.gpus().items() if "gpu-1" in card
+        ],
+        [3] * 4,
+    )
+    assert kube.run(pod("pair", 200, **HERE)) == "gpu-1/0,2"

@@ -85,10 +85,10 @@ def test_what_pods_hold_of_a_failed_card_stays_on_offer():
 @given(st.integers(0, 3), st.integers(0, 300), st.sets(st.integers(0, 399), max_size=150))
 def test_held_ids_are_always_healthy_and_the_rest_make_up_the_count(cards, healthy, numbers):
     held = {f"core-{number:04}" for number in numbers}
-    ids = device_ids(cards, healthy, held)
+    ids = device_ids(100 * cards, healthy, held)
     assert all(ids[each] for each in held)
     assert sum(ids.values()) == max(healthy, len(held))
-    assert device_ids(cards, 0, set()).keys() <= ids.keys()
+    assert device_ids(100 * cards, 0, set()).keys() <= ids.keys()
 
 
 def test_object_names_fit_and_differ_for_the_longest_node_names():

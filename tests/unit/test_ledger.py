@@ -23,7 +23,7 @@ def is_open(ledger, now):
 
 
 def reject(ledger, uid, now):
-    ledger.pod_bound(Claim(PodRef(uid, "ns", uid), "a"))
+    ledger.pod_bound(Claim(PodRef(uid, "ns", uid), "a", charges={CARD.uuid: Amount(1, 1)}))
     ledger.pod_rejected(uid, now)
 
 
@@ -43,10 +43,10 @@ def test_back_off_doubles_up_to_a_limit_and_a_burst_counts_once(ledger):
         for other in range(5):
             reject(ledger, f"{number}-{other}", now)
         assert not is_open(ledger, now + seconds - 0.1)
-        ledger.take_changes()
+        changed = ledger.subscribe()
         now += seconds
         assert is_open(ledger, now)
-        assert ledger.take_changes() == {"a"}, "so that waiting pods are retried"
+        assert changed == {"a"}, "so that waiting pods are retried"
     ledger.pod_started("a")
     reject(ledger, "after-a-success", now)
     assert is_open(ledger, now + 2)

@@ -62,6 +62,12 @@ spec:
                   type: integer
                   minimum: 0
                   maximum: 1073741824
+                core:
+                  description: What the core of its shares may add up to. It is over 100 where core is overcommitted.
+                  type: integer
+                  minimum: 100
+                  maximum: 1000
+                  default: 100
                 unschedulable:
                   description: Set to true to cordon the card. Its pods stay, and it takes no new ones.
                   type: boolean
@@ -174,13 +180,13 @@ spec:
               type: object
               properties:
                 nodePolicy:
-                  description: binpack prefers the fuller node, and spread the emptier.
+                  description: binpack prefers the fuller node, spread the emptier, and adaptive what suits the requests seen so far.
                   type: string
-                  enum: [binpack, spread]
+                  enum: [binpack, spread, adaptive]
                 cardPolicy:
-                  description: binpack prefers the fuller card in that node, and spread the emptier.
+                  description: The same for the cards of that node.
                   type: string
-                  enum: [binpack, spread]
+                  enum: [binpack, spread, adaptive]
                 weights:
                   description: Fullness is the weighted mean of the memory and core ratios.
                   type: object

@@ -8,8 +8,8 @@ leaderElection:
   leaderElect: true
   resourceName: qgpu-scheduler
   resourceNamespace: "${NAMESPACE}"
-  leaseDuration: 10s
-  renewDeadline: 7s
+  leaseDuration: 8s
+  renewDeadline: 6s
   retryPeriod: 1s
 profiles:
   - schedulerName: qgpu-scheduler

@@ -20,6 +20,22 @@ webhooks:
           (spec.?containers.orValue([]) + spec.?initContainers.orValue([])).exists(container,
           [container.?resources.?limits.orValue({}), container.?resources.?requests.orValue({})].exists(section,
           section.exists(key, key.lowerAscii().contains('qgpu') || (${TRANSLATE_NVIDIA_GPU} && key == 'nvidia.com/gpu')))))
+  - name: cpu-pods.qgpu.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    clientConfig:
+      service: {name: qgpu-webhook, namespace: "${NAMESPACE}", path: /adopt-pod}
+    failurePolicy: Ignore # the default scheduler then places the pod
+    timeoutSeconds: 3
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+    namespaceSelector:
+      matchLabels: {qgpu.io/place-cpu-pods: "true"}
+      matchExpressions: # the operator's own pods must never wait for it
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: ["${NAMESPACE}"]}
+    matchConditions:
+      - name: left-to-the-default-scheduler
+        expression: object.spec.schedulerName == 'default-scheduler' && !has(object.spec.nodeName)
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration

@@ -50,6 +50,7 @@ spec:
             - {{ printf "--cdi-kind=%s" $plugin.cdiKind | quote }}
             - --ignored-xids={{ join "," $plugin.ignoredXids }}
             - --xid-quiet-seconds={{ int64 $plugin.xidQuietSeconds }}
+            - --core-overcommit={{ $plugin.coreOvercommit }}
             - --probe-port=8080
             - --log-level={{ .Values.logLevel }}
             {{- if $simulated }}

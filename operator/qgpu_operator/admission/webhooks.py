@@ -7,6 +7,7 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from qgpu.model import names
 from qgpu.model.errors import InvalidInput
 from qgpu.web import json_response, read_json
 from qgpu_operator.admission.pods import NewPod, Workload
@@ -31,6 +32,7 @@ class Webhooks:
         self.routes = [
             web.post("/mutate-pod", self._route(AdmissionReview[NewPod], self.mutate_pod)),
             web.post("/validate-pod", self._route(AdmissionReview[NewPod], self.validate_pod)),
+            web.post("/adopt-pod", self._route(AdmissionReview[NewPod], self.adopt_pod)),
             web.post("/check-workload", self._route(AdmissionReview[Workload], self.check_workload)),
         ]
 
@@ -39,8 +41,14 @@ class Webhooks:
             review = self._review(asked.object, asked.namespace)
         except InvalidInput as error:
             return _denied(str(error))
-        patch = {"patchType": "JSONPatch", "patch": msgspec.json.encode(review.patch)} if review.patch else {}
-        return {**_allowed(review.warnings), **patch}
+        return _patched(review)
+
+    def adopt_pod(self, asked: Asked[NewPod]) -> dict[str, Any]:
+        """In namespaces that opt in, takes over the pods that the default scheduler would place."""
+        review, spec = Review(), asked.object.spec
+        if spec.scheduler_name == "default-scheduler" and not spec.node_name:
+            review.put("/spec/schedulerName", names.SCHEDULER)
+        return _patched(review)
 
     def validate_pod(self, asked: Asked[NewPod]) -> dict[str, Any]:
         """Runs after every mutating webhook, so it sees the pod as it will be stored."""
@@ -78,6 +86,11 @@ class Webhooks:
 
 def _allowed(warnings: list[str]) -> dict[str, Any]:
     return {"allowed": True, "warnings": [f"qGPU: {warning}" for warning in warnings]}
+
+
+def _patched(review: Review) -> dict[str, Any]:
+    patch = {"patchType": "JSONPatch", "patch": msgspec.json.encode(review.patch)} if review.patch else {}
+    return {**_allowed(review.warnings), **patch}
 
 
 def _denied(message: str) -> dict[str, Any]:

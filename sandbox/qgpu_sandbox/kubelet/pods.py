@@ -11,7 +11,6 @@ from qgpu.kube.api import STRATEGIC, Api, ApiError
 from qgpu.kube.retry import persist
 from qgpu.kube.watch import Mirror
 from qgpu.model import names
-from qgpu.model.request import Role
 from qgpu_sandbox.kubelet import statuses
 from qgpu_sandbox.kubelet.devices import DeviceError
 from qgpu_sandbox.kubelet.node import NodeKeeper
@@ -53,11 +52,7 @@ def _run_seconds(pod: _Pod) -> float | None:
 
 
 def _memory_mib(pod: objects.Pod) -> int:
-    running = peak = 0
-    for container, role in reading.containers_in_order(pod.spec):
-        needed = running + reading.amount(container.resources.limits).memory_mib
-        peak, running = max(peak, needed), running if role is Role.INIT else needed
-    return peak
+    return reading.peak(pod.spec, lambda container: reading.amount(container.resources.limits).memory_mib)
 
 
 class PodRunner:

@@ -1,0 +1,1 @@
+"""Replays workloads through the same ledger and placer that the operator runs."""

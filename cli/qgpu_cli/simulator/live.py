@@ -1,0 +1,51 @@
+"""Takes the nodes and pods of a running cluster as a workload."""
+
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+from qgpu.kube import objects, paths, reading
+from qgpu.kube.api import Api, ApiError
+from qgpu.model import names
+from qgpu.model.cards import Card, Host
+from qgpu.model.errors import InvalidInput
+from qgpu_cli.report import explained
+from qgpu_cli.simulator.workload import Job, Machine, Workload
+
+
+async def read_cluster(kubeconfig: Path | None, context: str | None) -> Workload:
+    """GPU pods, waiting ones too, and the other pods on GPU nodes. Those tied to a node shrink it instead."""
+    async with Api(kubeconfig, context) as api:
+        try:
+            gpus = await api.items(paths.GPUS, objects.GPU)
+            nodes = await api.items(paths.NODES, objects.Node)
+            pods = await api.items(paths.PODS, objects.Pod)
+        except ApiError as error:
+            raise explained(error) from None
+    cards: defaultdict[str, list[Card]] = defaultdict(list)
+    for gpu in sorted(gpus, key=lambda gpu: gpu.spec.index):
+        if gpu.spec.memory_mib:
+            cards[gpu.spec.node_name].append(replace(reading.card(gpu), closure=None))
+    hosts = {n.metadata.name: reading.host(n.status.allocatable) for n in nodes if n.metadata.name in cards}
+    jobs = []
+    for pod in pods:
+        try:
+            request = reading.request_with_selector(pod)
+        except InvalidInput:
+            continue
+        node = pod.spec.node_name
+        if pod.finished or not (request.containers or node in hosts):
+            continue
+        if request.containers or not _is_tied_to_node(pod):
+            jobs.append(Job(str(reading.pod_ref(pod)), request))
+        else:
+            hosts[node] = Host(*(max(0, a - b) for a, b in zip(hosts[node], request.host, strict=True)))
+    machines = [Machine(name, tuple(cards[name]), host) for name, host in hosts.items()]
+    return Workload(
+        "the cluster's pods", machines, jobs, ["Taints, affinity and card health are not simulated."]
+    )
+
+
+def _is_tied_to_node(pod: objects.Pod) -> bool:
+    owners = {owner.kind for owner in pod.metadata.owner_references}
+    return "DaemonSet" in owners or names.MIRROR_POD in pod.metadata.annotations

@@ -1,0 +1,157 @@
+"""One run: arrivals go through the ledger and the placer, one try each."""
+
+import heapq
+import random
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+import numpy as np
+
+from qgpu.model.cards import CORE_PER_CARD, Amount, Host, Node
+from qgpu.model.policy import Weights
+from qgpu.model.request import PodRequest
+from qgpu.placement.adaptive import Tuning
+from qgpu.placement.engine import Placement
+from qgpu.placement.ledger import Claim, Ledger, PodRef
+from qgpu.placement.placer import Placer
+from qgpu_cli.simulator.choosers import chooser, stock_scheduler
+from qgpu_cli.simulator.workload import WARM_UP_SECONDS, Arrival, Machine, Workload
+
+
+class Protocol(StrEnum):
+    FILL = "fill"
+    CHURN = "churn"
+
+
+@dataclass(frozen=True)
+class Scenario:
+    workload: Workload
+    protocol: Protocol = Protocol.FILL
+    percent: float = 130
+    """Under fill, the demand that arrives; under churn, the load."""
+    arrivals: int = 60_000
+    """Under churn."""
+    places_cpu_pods: bool = True
+
+    def draw(self, seed: int) -> tuple[list[Machine], list[Arrival]]:
+        """The nodes in the order that breaks ties, and the arrivals."""
+        draw = random.Random(seed)
+        machines = draw.sample(self.workload.machines, len(self.workload.machines))
+        if self.protocol is Protocol.FILL:
+            return machines, self.workload.fill(draw, self.percent)
+        return machines, list(self.workload.churn(draw, self.percent, self.arrivals))
+
+
+@dataclass
+class Run:
+    policy: str
+    seed: int
+    allocation_percent: float = 0.0
+    """At the end of a fill; on average under churn."""
+    allocation_at_100_percent: float | None = None
+    blocked_percent: float = 0.0
+    """The part of the whole cards asked for that were refused although enough GPU was free in total."""
+    curve: list[tuple[float, float]] = field(default_factory=list)
+    """Allocation against percent of demand arrived, or against hours."""
+    placements: list[tuple[str, str, list[int]]] = field(default_factory=list)
+    """For each arrival: the pod, its node or nothing, and its cards."""
+    final_nodes: list[Node] = field(default_factory=list)
+
+
+class _Cluster:
+    def __init__(
+        self, scenario: Scenario, machines: list[Machine], policy: str, tuning: Tuning | None
+    ) -> None:
+        self.ledger = Ledger()
+        # The engine breaks ties by name, so nodes are named after their place in the seeded order.
+        self.machines = {f"{rank:05}": machine for rank, machine in enumerate(machines) if machine.cards}
+        self._plain = {m.name: m.host for m in machines if not m.cards}
+        for name, machine in self.machines.items():
+            self.ledger.set_offered(name, Amount.sum(card.capacity for card in machine.cards), machine.host)
+            for card in machine.cards:
+                self.ledger.set_card(f"{name}/{card.index}", name, card)
+        cards = [card for machine in machines for card in machine.cards]
+        self._capacity = Amount(CORE_PER_CARD * len(cards), sum(card.memory_mib for card in cards))
+        self._used = Amount()
+        self._placer = Placer(self.ledger, tuning)
+        self._for_gpu_pods = self._for_cpu_pods = chooser(policy, self._placer, scenario.workload)
+        if not scenario.places_cpu_pods:
+            sizes = np.maximum([machine.host for machine in self.machines.values()], 1).astype(np.float64)
+            self._for_cpu_pods = stock_scheduler(self._placer, sizes)
+
+    @property
+    def allocated(self) -> float:
+        return Weights().fullness(self._used, self._capacity)
+
+    def admit(self, uid: str, request: PodRequest) -> Placement | None:
+        self._placer.demand.observe(request)
+        placement = None if request.containers else self._on_plain_node(request.host)
+        if placement is None:
+            choose = self._for_gpu_pods if request.containers else self._for_cpu_pods
+            placement = choose(request, self._placer.fleet.has_host_room(request.host))
+        if placement is not None:
+            self.ledger.pod_bound(
+                Claim(PodRef(uid, "", ""), placement.node, placement.grants, placement.charges, request.host)
+            )
+            self._used = Amount.sum([self._used, *placement.charges.values()])
+        return placement
+
+    def release(self, uid: str, placement: Placement) -> None:
+        self.ledger.pod_ended(uid)
+        self._used = self._used.minus(Amount.sum(placement.charges.values()))
+        if (free := self._plain.get(placement.node)) and placement.node not in self.machines:
+            self._plain[placement.node] = Host(*(a + b for a, b in zip(free, placement.host, strict=True)))
+
+    def _on_plain_node(self, host: Host) -> Placement | None:
+        """As in the operator, a pod without a GPU goes to a node without cards if one has room."""
+        for name, free in self._plain.items():
+            left = Host(free.cpu_milli - host.cpu_milli, free.memory_mib - host.memory_mib)
+            if min(left) >= 0:
+                self._plain[name] = left
+                return Placement(name, {}, {}, 0, host)
+        return None
+
+    def name(self, node: str) -> str:
+        return self.machines[node].name if node in self.machines else node
+
+
+def replay(
+    scenario: Scenario,
+    policy: str,
+    seed: int,
+    on_progress: Callable[[float], None] = lambda done: None,
+    tuning: Tuning | None = None,
+) -> Run:
+    machines, arrivals = scenario.draw(seed)
+    cluster, run = _Cluster(scenario, machines, policy, tuning), Run(policy, seed)
+    churning = scenario.protocol is Protocol.CHURN
+    departures: list[tuple[float, int, Placement]] = []
+    arrived, asked, blocked, samples = 0.0, 0, 0, []
+    for number, arrival in enumerate(arrivals):
+        while departures and departures[0][0] <= arrival.at:
+            _, uid, leaving = heapq.heappop(departures)
+            cluster.release(str(uid), leaving)
+        request, free = arrival.job.request, 1 - cluster.allocated
+        placement = cluster.admit(str(number), request)
+        if placement and arrival.leaves_at is not None:
+            heapq.heappush(departures, (arrival.leaves_at, number, placement))
+        indexes = (
+            sorted({g.index for grants in placement.grants.values() for g in grants}) if placement else []
+        )
+        run.placements.append((arrival.job.name, cluster.name(placement.node) if placement else "", indexes))
+        if not churning or arrival.at >= WARM_UP_SECONDS:
+            whole = sum(container.whole_cards for container in request.containers)
+            asked += whole
+            blocked += whole * (placement is None and free >= arrival.demand)
+            samples.append(100 * cluster.allocated)
+        arrived += 100 * arrival.demand
+        if not churning and arrived <= 100 + 1e-9 <= scenario.percent + 1e-9:
+            run.allocation_at_100_percent = samples[-1]
+        if number % max(1, len(arrivals) // 200) == 0 or number == len(arrivals) - 1:
+            run.curve.append((arrival.at / 3600 if churning else arrived, 100 * cluster.allocated))
+            on_progress((number + 1) / len(arrivals))
+    run.allocation_percent = sum(samples) / len(samples) if churning else 100 * cluster.allocated
+    run.blocked_percent = 100 * blocked / max(asked, 1)
+    run.final_nodes = [Node(cluster.name(node.name), node.cards) for node in cluster.ledger.nodes()]
+    return run

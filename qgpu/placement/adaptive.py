@@ -1,0 +1,118 @@
+"""The `adaptive` policy: what a placement costs the requests that are likely to come next.
+
+Costs are in percent of a card. The first two terms start from the fragment measure of Weng et al.
+(USENIX ATC '23); docs/policies.md says how the weights were chosen.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from qgpu.model.cards import Host
+from qgpu.placement.demand import Shape
+from qgpu.placement.fleet import Fleet, Floats, Ints, Mask, Options
+from qgpu.placement.outlook import Outlook, Prospects, weighted_sum
+
+
+@dataclass(frozen=True)
+class Tuning:
+    fragment: float = 0.3
+    """Room that the next request could not use."""
+    leftover: float = 1.0
+    """Room that would be left on a card after it has been offered `lookahead` more requests."""
+    lookahead: int = 4
+    stranded: float = 0.5
+    """Room for which the node lacks CPU or memory."""
+    pressure: float = 0.3
+    """Taking from a model that other requests are confined to."""
+    node_fit: float = 0.375
+    """For each card's worth of room in the node: the tighter node wins."""
+    card_fit: float = 3.0
+    """The same for the card, for shares."""
+    scarcity: float = 3000.0
+    """Spoiling one of the last nodes that could take a multi-card request."""
+    scarce_nodes: float = 10.0
+
+
+class Adaptive:
+    def __init__(self, fleet: Fleet, mix: Mapping[Shape, int], tuning: Tuning) -> None:
+        self._fleet, self._tuning = fleet, tuning
+        self.outlook = outlook = Outlook(fleet, mix)
+        cards_in_class = np.bincount(fleet.card_class.ravel(), minlength=len(fleet.classes))
+        allowed = outlook.need <= 100
+        cards_allowed = np.maximum(cards_in_class @ allowed, 1)
+        size = outlook.cards * (cards_in_class @ (outlook.need * allowed)) / cards_allowed
+        self._by_count = _normalised(outlook.counts)
+        self._by_demand = _normalised(outlook.counts * size)
+        self._room_per_cpu = (size / np.maximum(outlook.cpu_milli, 1)).astype(np.float32)
+        self._room_per_ram = (size / np.maximum(outlook.ram_mib, 1)).astype(np.float32)
+        self._pressure = allowed @ (self._by_demand * cards_in_class[1:].sum() / cards_allowed)
+        self._leftover = self._expected_leftover()
+        self._multi = np.flatnonzero(outlook.cards > 1)
+        self._multi_demand = _normalised(self._by_demand[self._multi])
+        self._waste = np.zeros(len(fleet.nodes), np.float32)
+        self._hosts_multi = np.zeros((len(fleet.nodes), len(self._multi)), np.bool_)
+        self._multi_hosts = np.zeros(len(self._multi), np.int64)
+
+    def catch_up(self) -> None:
+        rows, now = self.outlook.catch_up()
+        self._waste[rows], hosts = self._node_waste(now)
+        self._multi_hosts += hosts.sum(axis=0) - self._hosts_multi[rows].sum(axis=0)
+        self._hosts_multi[rows] = hosts
+
+    def costs(self, options: Options, host: Host) -> Floats:
+        fleet, at = self._fleet, (options.slots, options.rows)
+        after = fleet.room_after(options)
+        costs = self._node_costs(options.rows, self.outlook.after(options, after, host))
+        if options.count:
+            costs = costs + options.count * self._card_costs(fleet.card_class[at], fleet.room[at], after)
+        if 0 < options.core < 100:
+            costs = costs + self._tuning.card_fit / 100 * fleet.room[at]
+        return costs
+
+    def costs_of_rooms(self, rows: Ints, rooms: Ints, host: Host) -> Floats:
+        """For pods of several containers: `rooms` has each card's room afterwards, by slot and position."""
+        cards = self._card_costs(self._fleet.card_class[:, rows], self._fleet.room[:, rows], rooms)
+        return np.asarray(
+            self._node_costs(rows, self.outlook.with_rooms(rows, rooms, host)) + cards.sum(axis=0)
+        )
+
+    def _card_costs(self, classes: Ints, before: Ints, after: Ints) -> Floats:
+        leftover = self._leftover[classes, after] - self._leftover[classes, before]
+        pressure = self._pressure[classes] * (before - after)
+        return np.asarray(self._tuning.leftover * leftover + self._tuning.pressure * pressure)
+
+    def _node_costs(self, rows: Ints, after: Prospects) -> Floats:
+        tuning = self._tuning
+        waste, hosts_multi = self._node_waste(after)
+        scarcity = tuning.scarcity * self._multi_demand * np.exp(-self._multi_hosts / tuning.scarce_nodes)
+        spoilt = weighted_sum(self._hosts_multi[rows] > hosts_multi, scarcity)
+        return np.asarray(
+            waste - self._waste[rows] + spoilt + tuning.node_fit / 100 * self._fleet.total_room[rows]
+        )
+
+    def _node_waste(self, state: Prospects) -> tuple[Floats, Mask]:
+        """And which multi-card shapes each node could host."""
+        hostable = self.outlook.hostable(state)
+        fragment = self.outlook.fragment(state, hostable, self._by_count)
+        fed = state.cpu_milli[:, None] * self._room_per_cpu
+        np.minimum(fed, state.ram_mib[:, None] * self._room_per_ram, out=fed)
+        np.minimum(fed, state.room[:, None], out=fed)
+        stranded = state.room - weighted_sum(fed, self._by_demand)
+        return self._tuning.fragment * fragment + self._tuning.stranded * stranded, hostable[:, self._multi]
+
+    def _expected_leftover(self) -> Floats:
+        """By class and room. The card declines a request where that leaves less in the end."""
+        levels = np.arange(101)
+        remaining = levels[None, :, None] - self.outlook.need[:, None, :]
+        classes = np.arange(len(self._fleet.classes))[:, None, None]
+        leftover = np.tile(levels.astype(np.float64), (len(self._fleet.classes), 1))
+        for _ in range(self._tuning.lookahead):
+            gain = np.maximum(leftover[:, :, None] - leftover[classes, np.maximum(remaining, 0)], 0)
+            leftover = leftover - (gain * (remaining >= 0)) @ self._by_count
+        return leftover
+
+
+def _normalised(weights: Floats) -> Floats:
+    return np.asarray(weights / (weights.sum() or 1), np.float32)

@@ -1,0 +1,60 @@
+"""The mix of requests that a cluster sees, learnt from the pods that have come so far."""
+
+from collections import Counter, deque
+from dataclasses import dataclass, replace
+
+from qgpu.model.cards import CORE_PER_CARD, Host
+from qgpu.model.request import PodRequest
+from qgpu.model.selector import ANY_CARD, CardSelector
+
+PODS_REMEMBERED = 10_000
+_MOST_SHAPES = 160
+_LONGEST_BETWEEN_UPDATES = 500
+
+
+@dataclass(frozen=True, slots=True)
+class Shape:
+    core: int
+    memory_mib: int | None
+    host: Host
+    models: CardSelector = ANY_CARD
+
+    @property
+    def cards(self) -> int:
+        return max(1, self.core // CORE_PER_CARD)
+
+
+def shapes_of(request: PodRequest) -> list[Shape]:
+    """One for each GPU container, with an equal part of the pod's CPU and memory."""
+    models = replace(request.selector, uuids=frozenset(), exclude_uuids=frozenset())
+    parts = len(request.containers)
+    return [
+        Shape(c.core, c.memory_mib, Host(*(amount // parts for amount in request.host)), models)
+        for c in request.containers
+    ]
+
+
+class Demand:
+    def __init__(self) -> None:
+        self._recent: deque[Shape] = deque()
+        self._counts: Counter[Shape] = Counter()
+        self._mix: dict[Shape, int] = {}
+        self._unseen = 0
+
+    def observe(self, request: PodRequest) -> None:
+        for shape in shapes_of(request):
+            self._recent.append(shape)
+            self._counts[shape] += 1
+            self._unseen += 1
+            if len(self._recent) > PODS_REMEMBERED:
+                oldest = self._recent.popleft()
+                self._counts[oldest] -= 1
+                if not self._counts[oldest]:
+                    del self._counts[oldest]
+
+    def mix(self) -> dict[Shape, int]:
+        """How often each of the weightiest shapes came. It is the same object until a tenth more is known."""
+        if self._unseen > min(len(self._recent) // 10, _LONGEST_BETWEEN_UPDATES):
+            ranked = sorted(self._counts.items(), key=lambda item: -item[1] * (CORE_PER_CARD + item[0].core))
+            self._mix, self._unseen = dict(ranked[:_MOST_SHAPES]), 0
+        return self._mix

@@ -1,0 +1,188 @@
+"""The ledger's nodes as arrays, so that one decision can look at thousands of them at once.
+
+Nodes are rows, in order of name. Arrays of cards are indexed [slot, row]. A card that is closed, like
+a slot that a node does not have, has nothing free and is of class 0.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qgpu.model.cards import CORE_PER_CARD, NOTHING, Card, Host, Node
+from qgpu.model.request import ContainerRequest
+from qgpu.model.selector import ANY_CARD, CardSelector
+from qgpu.placement.ledger import Ledger
+
+Ints = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+Floats = NDArray[np.floating[Any]]
+
+_NO_CARD = Card("", 0, "", 1, core=1)
+
+
+def room(free_core: Any, free_memory_mib: Any, core: Any, memory_mib: Any) -> Any:
+    """The percent of a card that is free in whichever of its two resources is scarcer."""
+    return np.minimum(100 * free_core // core, 100 * free_memory_mib // memory_mib)
+
+
+@dataclass(frozen=True)
+class Options:
+    """Ways to place a pod, one to an element. Each takes `count` cards like the one in its slot."""
+
+    rows: Ints
+    slots: Ints
+    core: int
+    memory_mib: Ints
+    count: int
+
+    def subset(self, keep: Ints | Mask) -> "Options":
+        return replace(self, rows=self.rows[keep], slots=self.slots[keep], memory_mib=self.memory_mib[keep])
+
+
+class Fleet:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger, self._changed = ledger, ledger.subscribe()
+        self.classes = [_NO_CARD]
+        """An empty card of each model and size that has been seen."""
+        self._class_numbers: dict[tuple[str, int, int], int] = {}
+        self.layout = 0
+        """Goes up when the rows change their meaning."""
+        self._clock = 0
+        self._rebuild()
+
+    def sync(self) -> None:
+        nodes = [
+            self._ledger.node(name)
+            for name in self._changed
+            if name in self.rows or name in self._ledger.node_names()
+        ]
+        self._changed.clear()
+        outgrown = any(
+            node.name not in self.rows or not 0 < len(node.cards) <= len(self.size) for node in nodes
+        )
+        if outgrown or len(self._kinds) > 20 * len(self.nodes) + 1000:
+            self._rebuild()
+        else:
+            for node in nodes:
+                self._fill(self.rows[node.name], node)
+
+    def _rebuild(self) -> None:
+        self.nodes = self._ledger.nodes()
+        self.rows = {node.name: row for row, node in enumerate(self.nodes)}
+        self.layout += 1
+        self._kinds: dict[object, int] = {}
+        width = max((len(node.cards) for node in self.nodes), default=1)
+        self._by_card = np.zeros((7, width, len(self.nodes)), np.int64)
+        self.free_core, self.free_memory, self.core, self.size, self.card_class, self.room, self._first = (
+            self._by_card
+        )
+        self._by_node = np.zeros((12, len(self.nodes)), np.int64)
+        self.used_core, self.used_memory, self.total_core, self.total_memory = self._by_node[:4]
+        self.smallest, self.largest, self.total_room, self.free_cpu, self.free_ram = self._by_node[4:9]
+        self.cards_kind, self.kind, self.changed_at = self._by_node[9:]
+        """Nodes of one `cards_kind` have like cards in one state; of one `kind`, a like host too."""
+        for row, node in enumerate(self.nodes):
+            self._fill(row, node)
+
+    def _fill(self, row: int, node: Node) -> None:
+        self.nodes[row] = node
+        closed = (0, 0, 1, 1, 0, 0)
+        states = [closed if card.closure else self._state(card) for card in node.cards]
+        states += [closed] * (len(self.size) - len(states))
+        self._by_card[:, :, row].T[:] = [
+            (*state, state not in states[:slot]) for slot, state in enumerate(states)
+        ]
+        cards = [card for card in node.cards if card.closure is None]
+        sizes = [card.memory_mib for card in cards]
+        wiring = tuple(link for card in node.cards for _, link in card.links)
+        cards_kind = self._kinds.setdefault((tuple(states), wiring), len(self._kinds))
+        self._clock += 1
+        self._by_node[:, row] = (
+            sum(card.used.core for card in cards),
+            sum(card.used.memory_mib for card in cards),
+            sum(card.core for card in cards) or 1,
+            sum(sizes) or 1,
+            min(sizes, default=0),
+            max(sizes, default=0),
+            sum(state[5] for state in states),
+            *node.host_free,
+            cards_kind,
+            self._kinds.setdefault((cards_kind, node.host_free), len(self._kinds)),
+            self._clock,
+        )
+
+    def _state(self, card: Card) -> tuple[int, ...]:
+        number = self._class_numbers.setdefault((card.model, card.memory_mib, card.core), len(self.classes))
+        if number == len(self.classes):
+            self.classes.append(replace(card, used=NOTHING))
+        core, memory_mib = card.free
+        percent = min(100 * core // card.core, 100 * memory_mib // card.memory_mib)
+        return core, memory_mib, card.core, card.memory_mib, number, percent
+
+    def mask(self, names: Iterable[str]) -> Mask:
+        chosen = np.zeros(len(self.nodes), np.bool_)
+        chosen[[self.rows[name] for name in names if name in self.rows]] = True
+        return chosen
+
+    def has_host_room(self, host: Host) -> Mask:
+        return np.asarray((self.free_cpu >= host.cpu_milli) & (self.free_ram >= host.memory_mib))
+
+    def memory_taken(self, container: ContainerRequest, size: Any) -> Any:
+        """Of each card of that size which the container gets."""
+        if container.whole_cards:
+            return size
+        return container.memory_mib or size * container.core // CORE_PER_CARD
+
+    def accepted(self, selector: CardSelector) -> Mask | None:
+        """By slot and row; None for all."""
+        if selector is ANY_CARD:
+            return None
+        if not selector.names_uuids:
+            return np.take([selector.accepts(card) for card in self.classes], self.card_class)
+        accepted = np.zeros(self.size.shape, np.bool_)
+        for row, node in enumerate(self.nodes):
+            accepted[: len(node.cards), row] = [selector.accepts(card) for card in node.cards]
+        return accepted
+
+    def fitting(self, container: ContainerRequest, accepted: Mask | None) -> tuple[Mask, Mask]:
+        """The cards that could take the container, and the nodes that have enough of them."""
+        cards = self.free_core >= min(container.core, CORE_PER_CARD)
+        cards &= self.free_memory >= self.memory_taken(container, self.size)
+        if accepted is not None:
+            cards &= accepted
+        enough = (
+            cards.sum(axis=0) >= container.whole_cards if container.whole_cards > 1 else cards.any(axis=0)
+        )
+        return cards, np.asarray(enough)
+
+    def one_of_each_kind(self, rows: Ints) -> Ints:
+        """The first by name."""
+        first = np.empty(len(self._kinds), np.int64)
+        kinds = self.kind[rows]
+        first[kinds[::-1]] = rows[::-1]
+        return np.compress(first[kinds] == rows, rows)
+
+    def options(
+        self, container: ContainerRequest | None, cards: Mask, rows: Ints, every_card: bool
+    ) -> Options:
+        """Each different card of those nodes that fits, by row and then slot."""
+        if container is None:
+            return Options(rows, np.zeros_like(rows), 0, np.zeros_like(rows), 0)
+        if container.whole_cards > 1:
+            slots = cards[:, rows].argmax(axis=0)
+        else:
+            fits = cards[:, rows] if every_card else cards[:, rows] & (self._first[:, rows] > 0)
+            positions, slots = fits.T.nonzero()
+            rows = rows[positions]
+        memory_mib = np.broadcast_to(self.memory_taken(container, self.size[slots, rows]), rows.shape)
+        return Options(
+            rows, slots, min(container.core, CORE_PER_CARD), memory_mib, max(1, container.whole_cards)
+        )
+
+    def room_after(self, options: Options) -> Ints:
+        at = options.slots, options.rows
+        left = self.free_core[at] - options.core, self.free_memory[at] - options.memory_mib
+        return np.asarray(room(*left, self.core[at], self.size[at]))

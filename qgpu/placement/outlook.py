@@ -1,0 +1,110 @@
+"""What each node could still host of a mix of requests, now and after a placement.
+
+A card is reduced to one figure, its room in percent, and a request to the larger of its two parts of a
+card. That is only for scoring: whether a pod fits is always judged exactly.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from qgpu.model.cards import CORE_PER_CARD, Card, Host
+from qgpu.placement.demand import Shape
+from qgpu.placement.fleet import Fleet, Floats, Ints, Mask, Options
+
+_LEVELS = np.arange(101)
+
+
+@dataclass(frozen=True)
+class Prospects:
+    """Some nodes, each in some state. GPU is in percent of a card."""
+
+    supply: Floats
+    """For each node and shape: how many cards could take it, and then how much room those have."""
+    room: Floats
+    cpu_milli: Floats
+    ram_mib: Floats
+
+
+def _need(shape: Shape, card: Card) -> int:
+    """The room that the shape needs on such a card; over 100 if it cannot go there."""
+    memory = -(-100 * (shape.memory_mib or 0) // shape.cards // card.memory_mib)
+    if not card.uuid or not shape.models.accepts(card) or memory > 100:
+        return 101
+    if shape.core >= CORE_PER_CARD:
+        return 100
+    return max(-(-100 * shape.core // card.core), memory if shape.memory_mib else shape.core)
+
+
+class Outlook:
+    """Valid for one mix, and for one layout and set of card classes of the fleet."""
+
+    def __init__(self, fleet: Fleet, mix: Mapping[Shape, int]) -> None:
+        self._fleet, self._mix, self._basis = fleet, mix, (fleet.layout, len(fleet.classes))
+        shapes = list(mix)
+        self.counts = np.array(list(mix.values()), np.float32)
+        self.cards = np.array([shape.cards for shape in shapes], np.float32)
+        self.cpu_milli = np.array([shape.host.cpu_milli for shape in shapes], np.float32)
+        self.ram_mib = np.array([shape.host.memory_mib for shape in shapes], np.float32)
+        self.need: Ints = np.array(
+            [[_need(shape, card) for shape in shapes] for card in fleet.classes], np.int64
+        )
+        """By card class and shape."""
+        fits = _LEVELS[None, :, None] >= self.need[:, None, :]
+        self._supply_of_card = np.concatenate([fits, fits * _LEVELS[None, :, None]], axis=2).astype(
+            np.float32
+        )
+        self._supply = np.zeros((len(fleet.nodes), 2 * len(shapes)), np.float32)
+        self._seen_until = 0
+
+    def is_current(self, mix: Mapping[Shape, int]) -> bool:
+        return mix is self._mix and self._basis == (self._fleet.layout, len(self._fleet.classes))
+
+    def catch_up(self) -> tuple[Ints, Prospects]:
+        """The rows that have changed since the last call, as they are now."""
+        fleet = self._fleet
+        rows = np.flatnonzero(fleet.changed_at > self._seen_until)
+        self._seen_until = int(fleet.changed_at.max(initial=0))
+        self._supply[rows] = self._supply_of_card[fleet.card_class[:, rows], fleet.room[:, rows]].sum(axis=0)
+        return rows, self._prospects(rows, self._supply[rows], 0, Host())
+
+    def after(self, options: Options, room_after: Ints, host: Host) -> Prospects:
+        at = options.slots, options.rows
+        classes, before = self._fleet.card_class[at], self._fleet.room[at]
+        supply = self._supply[options.rows]
+        if options.count:
+            change = self._supply_of_card[classes, room_after]
+            change -= self._supply_of_card[classes, before]
+            supply += change if options.count == 1 else options.count * change
+        return self._prospects(options.rows, supply, options.count * (before - room_after), host)
+
+    def with_rooms(self, rows: Ints, rooms: Ints, host: Host) -> Prospects:
+        """For placements that change several cards in different ways. `rooms` is by slot and position."""
+        supply = self._supply_of_card[self._fleet.card_class[:, rows], rooms].sum(axis=0)
+        return self._prospects(rows, supply, self._fleet.total_room[rows] - rooms.sum(axis=0), host)
+
+    def _prospects(self, rows: Ints, supply: Floats, room_taken: Ints | int, host: Host) -> Prospects:
+        fleet = self._fleet
+        return Prospects(
+            supply,
+            (fleet.total_room[rows] - room_taken).astype(np.float32),
+            np.maximum(fleet.free_cpu[rows] - host.cpu_milli, 0).astype(np.float32),
+            np.maximum(fleet.free_ram[rows] - host.memory_mib, 0).astype(np.float32),
+        )
+
+    def hostable(self, prospects: Prospects) -> Mask:
+        """By node and shape."""
+        able = prospects.supply[:, : len(self.cards)] >= self.cards
+        able &= prospects.cpu_milli[:, None] >= self.cpu_milli
+        able &= prospects.ram_mib[:, None] >= self.ram_mib
+        return able
+
+    def fragment(self, prospects: Prospects, hostable: Mask, weights: Floats) -> Floats:
+        """The room that the next request could not use, on average. Weight short of 1 can use none."""
+        return prospects.room - weighted_sum(prospects.supply[:, len(self.cards) :] * hostable, weights)
+
+
+def weighted_sum(values: Floats | Mask, weights: Floats) -> Floats:
+    """Of each row. BLAS would round equal rows differently by their position, and so break ties at random."""
+    return np.asarray(np.einsum("ns,s->n", values, weights))

@@ -1,0 +1,205 @@
+"""Chooses among all of a ledger's nodes. The operator and the simulator both place through this.
+
+Arrays narrow the field; the engine then places the pod on the few nodes that could win.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from qgpu.model.allocation import Grant
+from qgpu.model.policy import Policy, Strategy
+from qgpu.model.request import PodRequest
+from qgpu.placement.adaptive import Adaptive, Tuning
+from qgpu.placement.demand import Demand
+from qgpu.placement.engine import NodeSearch, Placement, after, preference
+from qgpu.placement.fleet import Fleet, Floats, Ints, Mask, Options, room
+from qgpu.placement.ledger import Ledger
+from qgpu.placement.refusal import Refusal
+
+_MOST_NODES_WEIGHED = 32
+"""For a pod of several containers under `adaptive`, where each node needs a search of its own."""
+
+
+class Placer:
+    def __init__(self, ledger: Ledger, tuning: Tuning | None = None) -> None:
+        self.demand = Demand()
+        self._ledger, self._tuning = ledger, tuning or Tuning()
+        self._fleet = Fleet(ledger)
+        self._adaptive: Adaptive | None = None
+
+    @property
+    def fleet(self) -> Fleet:
+        self._fleet.sync()
+        return self._fleet
+
+    def place(self, request: PodRequest, policy: Policy, among: Sequence[str]) -> Placement | Refusal:
+        decision = self.decision(request, policy, self.fleet.mask(among))
+        return decision.best() or decision.search.refusal([self._ledger.node(name) for name in among])
+
+    def merits(self, request: PodRequest, policy: Policy, among: Sequence[str]) -> dict[str, float] | Refusal:
+        """Each node where the pod fits, with a figure of which higher is better."""
+        decision = self.decision(request, policy, self.fleet.mask(among))
+        return decision.merits() or decision.search.refusal([self._ledger.node(name) for name in among])
+
+    def decision(self, request: PodRequest, policy: Policy, among: Mask) -> "Decision":
+        """It must be used before the ledger changes again."""
+        fleet, adaptive = self.fleet, None
+        if Strategy.ADAPTIVE in (policy.node, policy.card):
+            mix = self.demand.mix()
+            if self._adaptive is None or not self._adaptive.outlook.is_current(mix):
+                self._adaptive = Adaptive(fleet, mix, self._tuning)
+            adaptive = self._adaptive
+            adaptive.catch_up()
+        return Decision(fleet, adaptive, request, policy, among)
+
+
+class Decision:
+    def __init__(
+        self, fleet: Fleet, adaptive: Adaptive | None, request: PodRequest, policy: Policy, among: Mask
+    ) -> None:
+        self.search = NodeSearch(request, policy)
+        self._fleet, self._adaptive, self._request, self._policy = fleet, adaptive, request, policy
+        self._by_uuid = request.selector.names_uuids  # then no two nodes or cards are alike
+        accepted = fleet.accepted(request.selector)
+        self._cards = fleet.room >= 0
+        for container in request.containers:
+            self._cards, nodes = fleet.fitting(container, accepted)
+            among = among & nodes
+        self._rows = np.flatnonzero(among)
+        """Nodes where each container fits alone."""
+        first = request.containers[0] if request.containers else None
+        self._container = first
+        self.is_simple = len(request.containers) <= 1 and not (
+            first and first.whole_cards and first.memory_mib
+        )
+        """Whether the arrays alone tell where it fits."""
+
+    def best(self) -> Placement | None:
+        if not len(self._rows):
+            return None
+        if self._adaptive is None or self._policy.node is not Strategy.ADAPTIVE:
+            return self._best_by_fullness()
+        if not self.is_simple:
+            return min(self._weighed(self._adaptive, _MOST_NODES_WEIGHED), key=preference, default=None)
+        options = self._by_card_policy(self.options())
+        return self.take(options, int(self._adaptive.costs(options, self._request.host).argmin()))
+
+    def merits(self) -> dict[str, float]:
+        names = [self._fleet.nodes[row].name for row in self._rows]
+        if self._adaptive is None or self._policy.node is not Strategy.ADAPTIVE:
+            if self.is_simple:
+                return dict(zip(names, self._merit_bounds().tolist(), strict=True))
+            return {placement.node: placement.merit for placement in self._each_placement()}
+        if not self.is_simple:
+            return {
+                placement.node: placement.merit for placement in self._weighed(self._adaptive, len(names))
+            }
+        options = self._by_card_policy(self._options_on(self._rows))
+        least = np.full(len(self._fleet.nodes), np.inf)
+        np.minimum.at(least, options.rows, self._adaptive.costs(options, self._request.host))
+        return dict(zip(names, (-least[self._rows]).tolist(), strict=True))
+
+    def options(self) -> Options:
+        """Each different way to place a pod of at most one GPU container, in the order that breaks ties."""
+        return self._options_on(self._rows if self._by_uuid else self._fleet.one_of_each_kind(self._rows))
+
+    def take(self, options: Options, position: int) -> Placement | None:
+        node = self._fleet.nodes[options.rows[position]]
+        return self.search.on(node, node.cards[options.slots[position]].uuid if options.count == 1 else "")
+
+    def _options_on(self, rows: Ints) -> Options:
+        return self._fleet.options(self._container, self._cards, rows, every_card=self._by_uuid)
+
+    def _by_card_policy(self, options: Options) -> Options:
+        """Where the card level is not adaptive, only its own choice in each node counts."""
+        if self._policy.card is Strategy.ADAPTIVE or options.count != 1:
+            return options
+        fleet, at = self._fleet, (options.slots, options.rows)
+        core, size = fleet.core[at], fleet.size[at]
+        used = core - fleet.free_core[at] + options.core, size - fleet.free_memory[at] + options.memory_mib
+        merits = self._policy.card.merit(self._policy.weights.mean_ratio(*used, core, size))
+        order = np.lexsort((-merits, options.rows))
+        return options.subset(order[np.unique(options.rows[order], return_index=True)[1]])
+
+    def _on(self, row: int) -> Placement | None:
+        if self._adaptive is None or self._policy.card is not Strategy.ADAPTIVE or not self.is_simple:
+            return self.search.on(self._fleet.nodes[row])
+        options = self._options_on(np.array([row]))
+        return self.take(options, int(self._adaptive.costs(options, self._request.host).argmin()))
+
+    def _best_by_fullness(self) -> Placement | None:
+        """Tries nodes from the most promising down, until none could beat the best so far."""
+        bounds, best, tried = self._merit_bounds(), None, set()
+        # What `adaptive` does with a node's cards also depends on its CPU and memory.
+        kinds = self._fleet.cards_kind if self._adaptive is None else self._fleet.kind
+        for position in np.argsort(-bounds, kind="stable"):
+            row = self._rows[position]
+            if best and (-bounds[position], self._fleet.nodes[row].name) > preference(best):
+                break
+            if self._by_uuid or kinds[row] not in tried:
+                tried.add(kinds[row])
+                if placement := self._on(row):
+                    best = min(best or placement, placement, key=preference)
+        return best
+
+    def _merit_bounds(self) -> Floats:
+        """The best merit that each node could have. It is exact for one container on cards of one size."""
+        fleet, rows, request = self._fleet, self._rows, self._request
+        spreading = self._policy.node is Strategy.SPREAD
+        size = (fleet.smallest if spreading else fleet.largest)[rows]
+        taken = [(c.core, max(1, c.whole_cards) * fleet.memory_taken(c, size)) for c in request.containers]
+        # The least that the pod can be charged is its steady state, and the most is every container apart.
+        if spreading and len(taken) > 1:
+            taken = [taken[position] for position in request.phases[-1]]
+        core = fleet.used_core[rows] + sum(core for core, _ in taken)
+        memory_mib = fleet.used_memory[rows] + sum(memory_mib for _, memory_mib in taken)
+        fullness = self._policy.weights.mean_ratio(
+            core, memory_mib, fleet.total_core[rows], fleet.total_memory[rows]
+        )
+        return np.asarray(self._policy.node.merit(fullness))
+
+    def _each_placement(self) -> Iterator[Placement]:
+        """Fullest nodes first. Nodes with the same cards share one search."""
+        known: dict[int, Placement | None] = {}
+        for row in self._rows[np.argsort(self._fleet.total_room[self._rows], kind="stable")]:
+            kind = row if self._by_uuid else self._fleet.cards_kind[row]
+            if kind not in known:
+                known[kind] = self._on(row)
+            if placement := known[kind]:
+                yield _moved(placement, self._fleet, row)
+
+    def _weighed(self, adaptive: Adaptive, limit: int) -> list[Placement]:
+        """Placements on up to `limit` different nodes, with their adaptive merits."""
+        fleet, placements, kinds = self._fleet, [], set()
+        for placement in self._each_placement():
+            placements.append(placement)
+            kinds.add(fleet.kind[fleet.rows[placement.node]])
+            if len(kinds) > limit:
+                break
+        rows = np.array([fleet.rows[placement.node] for placement in placements], np.int64)
+        rooms = fleet.room[:, rows]
+        for position, placement in enumerate(placements):
+            for slot, card in enumerate(after(fleet.nodes[rows[position]], placement).cards):
+                if card.uuid in placement.charges:
+                    rooms[slot, position] = room(*card.free, *card.capacity)
+        costs = adaptive.costs_of_rooms(rows, rooms, self._request.host)
+        return [
+            replace(placement, merit=-cost)
+            for placement, cost in zip(placements, costs.tolist(), strict=True)
+        ]
+
+
+def _moved(placement: Placement, fleet: Fleet, row: int) -> Placement:
+    """The same placement on a node whose cards are in the same state."""
+    source, target = fleet.nodes[fleet.rows[placement.node]], fleet.nodes[row]
+    if source is target:
+        return placement
+    twin = {old.uuid: new for old, new in zip(source.cards, target.cards, strict=False)}
+    grants = {
+        name: tuple(Grant(twin[g.uuid].uuid, twin[g.uuid].index, g.core, g.memory_mib) for g in given)
+        for name, given in placement.grants.items()
+    }
+    charges = {twin[uuid].uuid: amount for uuid, amount in placement.charges.items()}
+    return replace(placement, node=target.name, grants=grants, charges=charges)
