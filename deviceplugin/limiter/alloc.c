@@ -1,0 +1,144 @@
+/* Plain, pitched and managed memory, and arrays. */
+#include "limiter.h"
+
+#define PITCH_ALIGNMENT 512
+
+static uint64_t bounded(uint64_t size) {
+    return size < UNLIMITED ? size : UNLIMITED;
+}
+
+static uint64_t times(uint64_t left, uint64_t right) {
+    uint64_t product;
+    return __builtin_mul_overflow(left, right, &product) ? UNLIMITED : bounded(product);
+}
+
+static uint64_t round_up(uint64_t size, uint64_t unit) {
+    return (bounded(size) + unit - 1) / unit * unit;
+}
+
+/* The driver packs small allocations into shared pages, and gives large ones whole pages of 2 MiB. */
+static uint64_t footprint(uint64_t size) {
+    return round_up(size, size > MIB ? 2 * MIB : 512);
+}
+
+/* `key` is evaluated only once `call` has succeeded. */
+#define ALLOCATE(kind, bytes, call, key)                 \
+    do {                                                 \
+        uint64_t charged = (bytes);                      \
+        if (!budget_reserve(charged))                    \
+            return CUDA_ERROR_OUT_OF_MEMORY;             \
+        CUresult outcome = (call);                       \
+        if (outcome == CUDA_SUCCESS)                     \
+            records_add(kind, (uint64_t)(key), charged); \
+        else                                             \
+            account_release(charged);                    \
+        return outcome;                                  \
+    } while (0)
+
+EXPORT CUresult cuMemAlloc_v2(CUdeviceptr *pointer, size_t size) {
+    ENTER(cuMemAlloc_v2);
+    ALLOCATE(POINTER, footprint(size), cuda.cuMemAlloc_v2(pointer, size), *pointer);
+}
+
+EXPORT CUresult cuMemAllocManaged(CUdeviceptr *pointer, size_t size, unsigned int flags) {
+    ENTER(cuMemAllocManaged);
+    ALLOCATE(POINTER, footprint(size), cuda.cuMemAllocManaged(pointer, size, flags), *pointer);
+}
+
+EXPORT CUresult cuMemAllocPitch_v2(CUdeviceptr *pointer, size_t *pitch, size_t width, size_t height,
+                                   unsigned int element_size) {
+    ENTER(cuMemAllocPitch_v2);
+    ALLOCATE(POINTER, footprint(times(round_up(width, PITCH_ALIGNMENT), height)),
+             cuda.cuMemAllocPitch_v2(pointer, pitch, width, height, element_size), *pointer);
+}
+
+EXPORT CUresult cuMemFree_v2(CUdeviceptr pointer) {
+    ENTER(cuMemFree_v2);
+    struct record record = records_take(POINTER, pointer);
+    CUresult result = records_freed(POINTER, pointer, record, cuda.cuMemFree_v2(pointer));
+    if (!record.bytes)
+        pools_settle();
+    return result;
+}
+
+EXPORT CUresult cuMemFreeAsync(CUdeviceptr pointer, CUstream stream) {
+    ENTER(cuMemFreeAsync);
+    struct record record = records_take(POINTER, pointer);
+    return records_freed(POINTER, pointer, record, cuda.cuMemFreeAsync(pointer, stream));
+}
+
+EXPORT CUresult cuMemFreeAsync_ptsz(CUdeviceptr pointer, CUstream stream) {
+    ENTER(cuMemFreeAsync_ptsz);
+    struct record record = records_take(POINTER, pointer);
+    return records_freed(POINTER, pointer, record, cuda.cuMemFreeAsync_ptsz(pointer, stream));
+}
+
+/* Compressed and video formats are charged as a byte for each channel, which is about their size. */
+static uint64_t channel_bytes(CUarray_format format) {
+    switch (format) {
+    case CU_AD_FORMAT_UNSIGNED_INT32:
+    case CU_AD_FORMAT_SIGNED_INT32:
+    case CU_AD_FORMAT_FLOAT:
+        return 4;
+    case CU_AD_FORMAT_UNSIGNED_INT16:
+    case CU_AD_FORMAT_SIGNED_INT16:
+    case CU_AD_FORMAT_HALF:
+    case CU_AD_FORMAT_UNORM_INT16X1:
+    case CU_AD_FORMAT_UNORM_INT16X2:
+    case CU_AD_FORMAT_UNORM_INT16X4:
+    case CU_AD_FORMAT_SNORM_INT16X1:
+    case CU_AD_FORMAT_SNORM_INT16X2:
+    case CU_AD_FORMAT_SNORM_INT16X4:
+        return 2;
+    default:
+        return 1;
+    }
+}
+
+static uint64_t extent(uint64_t size, unsigned int level) {
+    return size >> level ? size >> level : 1;
+}
+
+static uint64_t array_bytes(const CUDA_ARRAY3D_DESCRIPTOR *shape, unsigned int levels) {
+    /* These two kinds get their memory from cuMemCreate. */
+    if (!shape || shape->Flags & (CUDA_ARRAY3D_SPARSE | CUDA_ARRAY3D_DEFERRED_MAPPING))
+        return 0;
+    bool layered = shape->Flags & (CUDA_ARRAY3D_LAYERED | CUDA_ARRAY3D_CUBEMAP);
+    uint64_t elements = 0;
+    for (unsigned int level = 0; level == 0 || (level < levels && level < 64); level++)
+        elements += times(times(extent(shape->Width, level), extent(shape->Height, level)),
+                          extent(shape->Depth, layered ? 0 : level));
+    return footprint(times(elements, channel_bytes(shape->Format) * shape->NumChannels));
+}
+
+EXPORT CUresult cuArrayCreate_v2(CUarray *array, const CUDA_ARRAY_DESCRIPTOR *shape) {
+    ENTER(cuArrayCreate_v2);
+    if (!shape)
+        return cuda.cuArrayCreate_v2(array, shape);
+    CUDA_ARRAY3D_DESCRIPTOR flat = {shape->Width, shape->Height, 0, shape->Format, shape->NumChannels, 0};
+    ALLOCATE(ARRAY, array_bytes(&flat, 1), cuda.cuArrayCreate_v2(array, shape), *array);
+}
+
+EXPORT CUresult cuArray3DCreate_v2(CUarray *array, const CUDA_ARRAY3D_DESCRIPTOR *shape) {
+    ENTER(cuArray3DCreate_v2);
+    ALLOCATE(ARRAY, array_bytes(shape, 1), cuda.cuArray3DCreate_v2(array, shape), *array);
+}
+
+EXPORT CUresult cuMipmappedArrayCreate(CUmipmappedArray *array, const CUDA_ARRAY3D_DESCRIPTOR *shape,
+                                       unsigned int levels) {
+    ENTER(cuMipmappedArrayCreate);
+    ALLOCATE(MIPMAPPED_ARRAY, array_bytes(shape, levels), cuda.cuMipmappedArrayCreate(array, shape, levels),
+             *array);
+}
+
+EXPORT CUresult cuArrayDestroy(CUarray array) {
+    ENTER(cuArrayDestroy);
+    struct record record = records_take(ARRAY, (uint64_t)array);
+    return records_freed(ARRAY, (uint64_t)array, record, cuda.cuArrayDestroy(array));
+}
+
+EXPORT CUresult cuMipmappedArrayDestroy(CUmipmappedArray array) {
+    ENTER(cuMipmappedArrayDestroy);
+    struct record record = records_take(MIPMAPPED_ARRAY, (uint64_t)array);
+    return records_freed(MIPMAPPED_ARRAY, (uint64_t)array, record, cuda.cuMipmappedArrayDestroy(array));
+}

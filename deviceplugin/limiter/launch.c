@@ -1,0 +1,92 @@
+/* Launches and waits. */
+#include "limiter.h"
+#include "table.h"
+
+/* Launches of one function with one shape are expected to cost about the same. */
+static uint64_t identity(const void *function, uint64_t grid_x, uint64_t grid_y, uint64_t grid_z,
+                         uint64_t threads) {
+    return scramble(scramble(scramble((uint64_t)function) + (grid_x << 32 | grid_y << 16 | grid_z)) +
+                    threads);
+}
+
+static CUstream legacy(CUstream stream) {
+    return stream;
+}
+
+#define SHAPE                                                                            \
+    unsigned int grid_x, unsigned int grid_y, unsigned int grid_z, unsigned int block_x, \
+        unsigned int block_y, unsigned int block_z, unsigned int shared_bytes
+#define SHAPE_ARGUMENTS grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes
+#define SHAPE_IDENTITY identity(function, grid_x, grid_y, grid_z, (uint64_t)block_x * block_y * block_z)
+
+#define KERNEL_LAUNCH(name, meant)                                                                       \
+    EXPORT CUresult name(CUfunction function, SHAPE, CUstream stream, void **parameters, void **extra) { \
+        ENTER(name);                                                                                     \
+        struct sample sample = meter_begin(SHAPE_IDENTITY, meant(stream));                               \
+        return meter_end(&sample, cuda.name(function, SHAPE_ARGUMENTS, stream, parameters, extra));      \
+    }
+
+#define COOPERATIVE_LAUNCH(name, meant)                                                      \
+    EXPORT CUresult name(CUfunction function, SHAPE, CUstream stream, void **parameters) {   \
+        ENTER(name);                                                                         \
+        struct sample sample = meter_begin(SHAPE_IDENTITY, meant(stream));                   \
+        return meter_end(&sample, cuda.name(function, SHAPE_ARGUMENTS, stream, parameters)); \
+    }
+
+#define CONFIGURED_LAUNCH(name, meant)                                                                       \
+    EXPORT CUresult name(const CUlaunchConfig *config, CUfunction function, void **parameters,               \
+                         void **extra) {                                                                     \
+        ENTER(name);                                                                                         \
+        if (!config)                                                                                         \
+            return cuda.name(config, function, parameters, extra);                                           \
+        uint64_t threads = (uint64_t)config->blockDimX * config->blockDimY * config->blockDimZ;              \
+        uint64_t kernel = identity(function, config->gridDimX, config->gridDimY, config->gridDimZ, threads); \
+        struct sample sample = meter_begin(kernel, meant(config->hStream));                                  \
+        return meter_end(&sample, cuda.name(config, function, parameters, extra));                           \
+    }
+
+#define GRAPH_LAUNCH(name, meant)                                                       \
+    EXPORT CUresult name(CUgraphExec graph, CUstream stream) {                          \
+        ENTER(name);                                                                    \
+        CUresult prepared = graphs_prepare(graph, meant(stream));                       \
+        if (prepared != CUDA_SUCCESS)                                                   \
+            return prepared;                                                            \
+        struct sample sample = meter_begin(identity(graph, 0, 0, 0, 0), meant(stream)); \
+        return meter_end(&sample, cuda.name(graph, stream));                            \
+    }
+
+KERNEL_LAUNCH(cuLaunchKernel, legacy)
+KERNEL_LAUNCH(cuLaunchKernel_ptsz, per_thread)
+COOPERATIVE_LAUNCH(cuLaunchCooperativeKernel, legacy)
+COOPERATIVE_LAUNCH(cuLaunchCooperativeKernel_ptsz, per_thread)
+CONFIGURED_LAUNCH(cuLaunchKernelEx, legacy)
+CONFIGURED_LAUNCH(cuLaunchKernelEx_ptsz, per_thread)
+GRAPH_LAUNCH(cuGraphLaunch, legacy)
+GRAPH_LAUNCH(cuGraphLaunch_ptsz, per_thread)
+
+/* After a wait, timings are ready, and pools may have given memory back. */
+static CUresult waited(CUresult result) {
+    meter_collect();
+    pools_settle();
+    return result;
+}
+
+EXPORT CUresult cuCtxSynchronize(void) {
+    ENTER(cuCtxSynchronize);
+    return waited(cuda.cuCtxSynchronize());
+}
+
+EXPORT CUresult cuEventSynchronize(CUevent event) {
+    ENTER(cuEventSynchronize);
+    return waited(cuda.cuEventSynchronize(event));
+}
+
+EXPORT CUresult cuStreamSynchronize(CUstream stream) {
+    ENTER(cuStreamSynchronize);
+    return waited(cuda.cuStreamSynchronize(stream));
+}
+
+EXPORT CUresult cuStreamSynchronize_ptsz(CUstream stream) {
+    ENTER(cuStreamSynchronize_ptsz);
+    return waited(cuda.cuStreamSynchronize_ptsz(stream));
+}

@@ -1,0 +1,117 @@
+/* What the limiter's files offer each other.
+ *
+ * Rules:
+ *  - Memory is charged before the driver is asked for it, and released after the driver has freed it.
+ *  - Processes share only the atomics in `struct state`. None ever waits for another.
+ *  - Locks are private to a process, and taken in this order: contexts, pools or vmm, overhead, account.
+ *    The locks of the meter, the graphs and the allocation records enclose no other.
+ */
+#pragma once
+
+#include "driver.h"
+#include "state.h"
+#include <pthread.h>
+
+#define MIB (UINT64_C(1) << 20)
+#define MICROSECOND INT64_C(1000)
+#define MILLISECOND INT64_C(1000000)
+/* More than any card has, yet small enough that sums of such sizes cannot overflow. */
+#define UNLIMITED (UINT64_C(1) << 52)
+
+/* Opens every CUDA hook. */
+#define ENTER(name)                            \
+    do {                                       \
+        if (!cuda_ready() || !cuda.name)       \
+            return CUDA_ERROR_NOT_INITIALIZED; \
+        process_attach();                      \
+    } while (0)
+
+/* process.c */
+void process_attach(void);
+void warn(const char *format, ...) __attribute__((format(printf, 1, 2)));
+int64_t clock_now(void);
+void clock_sleep(int64_t duration_ns);
+
+/* share.c */
+extern struct share {
+    uint64_t memory_bytes;
+    char card_uuid[NVML_DEVICE_UUID_V2_BUFFER_SIZE];
+} share;
+
+struct pace {
+    uint16_t permille; /* of the card's time; 1000 is no cap */
+    uint16_t period_ms;
+    uint32_t phase_us; /* where in the period this container's turn begins */
+};
+
+void share_load(const char *directory);
+struct pace share_pace(int64_t now);
+
+/* account.c */
+extern struct state *state;
+void account_mark_loaded(const char *directory);
+void account_open(const char *directory);
+bool account_try(uint64_t bytes);
+void account_force(uint64_t bytes);
+void account_release(uint64_t bytes);
+void account_reap(void);
+uint64_t account_own(void);
+uint64_t account_total(void);
+
+/* budget.c */
+bool budget_reserve(uint64_t bytes);
+uint64_t budget_used(void);
+
+/* records.c */
+enum kind { POINTER, ARRAY, MIPMAPPED_ARRAY, KINDS };
+struct record {
+    uint64_t bytes;
+    CUcontext context;
+};
+void records_add(enum kind kind, uint64_t key, uint64_t bytes);
+struct record records_take(enum kind kind, uint64_t key);
+CUresult records_freed(enum kind kind, uint64_t key, struct record record, CUresult result);
+void records_drop_context(CUcontext context);
+
+/* overhead.c */
+bool overhead_admit_context(CUcontext context, uint64_t reserved);
+void overhead_drop_context(void);
+void overhead_refresh(void);
+void overhead_refresh_if_stale(void);
+
+/* pools.c */
+void pools_settle(void);
+void pools_trim(void);
+CUresult pools_upload_graph(CUgraphExec graph, CUstream stream, uint64_t least_bytes);
+
+/* graphs.c */
+CUresult graphs_prepare(CUgraphExec graph, CUstream stream);
+
+/* pacer.c */
+void pacer_recover(void);
+void pacer_wait(int64_t now);
+void pacer_charge(int64_t cost_ns);
+
+/* meter.c */
+struct sample {
+    uint64_t kernel;
+    CUstream stream;
+    CUevent start, end;
+    int64_t charged_ns;
+    int64_t weight; /* the number of launches that this one stands for; 0 when it is not metered */
+};
+struct sample meter_begin(uint64_t kernel, CUstream stream);
+CUresult meter_end(struct sample *sample, CUresult result);
+void meter_collect(void);
+void meter_abandon(void);
+
+/* A forked child owns none of its parent's GPU memory, and may have inherited a held lock. */
+void account_forked(void);
+void contexts_forked(void);
+void driver_forked(void);
+void graphs_forked(void);
+void meter_forked(void);
+void overhead_forked(void);
+void pools_forked(void);
+void records_forked(void);
+void vmm_forked(void);

@@ -1,0 +1,246 @@
+/* Stream-ordered pools, and the driver's pool for graphs. A pool keeps freed memory from the neighbours,
+ * so it is charged for what the driver says it has reserved, not for its live allocations. */
+#include "limiter.h"
+
+struct pool {
+    struct pool *next;
+    CUmemoryPool handle; /* NULL for the graph pool of `device` */
+    CUdevice device;
+    bool on_host;
+    uint64_t charged;
+};
+
+/* Recursive, because budget_reserve trims the pools. */
+static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+static struct pool *_Atomic pools;
+
+static struct pool *pool_for(CUmemoryPool handle, CUdevice device) {
+    for (struct pool *pool = pools; pool; pool = pool->next)
+        if (pool->handle == handle && pool->device == device)
+            return pool;
+    struct pool *pool = malloc(sizeof *pool);
+    if (pool) {
+        *pool = (struct pool){.next = pools, .handle = handle, .device = device};
+        pools = pool;
+    }
+    return pool;
+}
+
+static uint64_t reserved_by(const struct pool *pool) {
+    cuuint64_t bytes = 0;
+    if (!pool->handle)
+        cuda.cuDeviceGetGraphMemAttribute(pool->device, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, &bytes);
+    else if (!pool->on_host)
+        cuda.cuMemPoolGetAttribute(pool->handle, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &bytes);
+    return bytes;
+}
+
+static void charge(struct pool *pool, uint64_t bytes) {
+    if (bytes > pool->charged)
+        account_force(bytes - pool->charged);
+    else if (bytes < pool->charged)
+        account_release(pool->charged - bytes);
+    pool->charged = bytes;
+}
+
+static void visit(bool trim) {
+    if (!pools)
+        return;
+    pthread_mutex_lock(&lock);
+    CUstreamCaptureMode mode = capture_relax();
+    for (struct pool *pool = pools; pool; pool = pool->next) {
+        if (trim && !pool->handle)
+            cuda.cuDeviceGraphMemTrim(pool->device);
+        else if (trim && !pool->on_host)
+            cuda.cuMemPoolTrimTo(pool->handle, 0);
+        charge(pool, reserved_by(pool));
+    }
+    capture_restore(mode);
+    pthread_mutex_unlock(&lock);
+}
+
+void pools_settle(void) {
+    visit(false);
+}
+
+void pools_trim(void) {
+    visit(true);
+}
+
+/* Charges in advance for the pool's growth to `least` bytes. If that trims the pool, the target stands. */
+static bool expect(struct pool *pool, uint64_t least) {
+    while (pool->charged < least) {
+        uint64_t growth = least - pool->charged;
+        if (!budget_reserve(growth))
+            return false;
+        pool->charged += growth;
+    }
+    return true;
+}
+
+/* A pool may grow by more than was expected. False if that went over the cap; the caller then undoes it. */
+static bool confirm(struct pool *pool) {
+    uint64_t expected = pool->charged;
+    charge(pool, reserved_by(pool));
+    if (pool->charged <= expected || account_total() <= share.memory_bytes)
+        return true;
+    account_reap();
+    overhead_refresh();
+    if (account_total() <= share.memory_bytes)
+        return true;
+    state->refusals++;
+    return false;
+}
+
+/* Exactly one of the two functions is given. */
+struct request {
+    __typeof__(cuMemAllocAsync) *from_current_pool;
+    __typeof__(cuMemAllocFromPoolAsync) *from_pool;
+    CUmemoryPool pool;
+    CUstream stream;
+};
+
+static CUresult forward(struct request request, CUdeviceptr *pointer, size_t size) {
+    return request.from_pool ? request.from_pool(pointer, size, request.pool, request.stream)
+                             : request.from_current_pool(pointer, size, request.stream);
+}
+
+static CUresult allocate(struct request request, CUdeviceptr *pointer, size_t size) {
+    /* A captured allocation takes its memory when the graph is launched. */
+    if (size == 0 || stream_is_capturing(request.stream))
+        return forward(request, pointer, size);
+    CUstreamCaptureMode mode = capture_relax();
+    if (!request.from_pool)
+        cuda.cuDeviceGetMemPool(&request.pool, current_device());
+    cuuint64_t used = 0;
+    CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
+    bool overshot = false;
+
+    pthread_mutex_lock(&lock);
+    bool valid = request.pool && cuda.cuMemPoolGetAttribute(request.pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT,
+                                                            &used) == CUDA_SUCCESS;
+    struct pool *pool = valid ? pool_for(request.pool, 0) : NULL;
+    if (!valid || (pool && pool->on_host)) {
+        result = forward(request, pointer, size);
+    } else if (pool && expect(pool, used + (size < UNLIMITED ? size : UNLIMITED))) {
+        result = forward(request, pointer, size);
+        overshot = !confirm(pool) && result == CUDA_SUCCESS;
+    }
+    pthread_mutex_unlock(&lock);
+
+    if (overshot) {
+        cuda.cuMemFreeAsync(*pointer, request.stream);
+        cuda.cuStreamSynchronize(request.stream);
+        pools_trim();
+        *pointer = 0;
+        result = CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    capture_restore(mode);
+    return result;
+}
+
+/* An upload maps the graph's memory without running it, so an overshoot can still be undone. */
+CUresult pools_upload_graph(CUgraphExec graph, CUstream stream, uint64_t least_bytes) {
+    CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
+    bool overshot = false;
+    CUstreamCaptureMode mode = capture_relax();
+    pthread_mutex_lock(&lock);
+    struct pool *pool = pool_for(NULL, current_device());
+    if (pool && expect(pool, least_bytes)) {
+        result = cuda.cuGraphUpload(graph, stream);
+        overshot = !confirm(pool);
+    }
+    pthread_mutex_unlock(&lock);
+    if (overshot) {
+        cuda.cuStreamSynchronize(stream);
+        pools_trim();
+        result = CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    capture_restore(mode);
+    return result;
+}
+
+EXPORT CUresult cuMemAllocAsync(CUdeviceptr *pointer, size_t size, CUstream stream) {
+    ENTER(cuMemAllocAsync);
+    return allocate((struct request){cuda.cuMemAllocAsync, NULL, NULL, stream}, pointer, size);
+}
+
+EXPORT CUresult cuMemAllocAsync_ptsz(CUdeviceptr *pointer, size_t size, CUstream stream) {
+    ENTER(cuMemAllocAsync_ptsz);
+    return allocate((struct request){cuda.cuMemAllocAsync_ptsz, NULL, NULL, per_thread(stream)}, pointer,
+                    size);
+}
+
+EXPORT CUresult cuMemAllocFromPoolAsync(CUdeviceptr *pointer, size_t size, CUmemoryPool pool,
+                                        CUstream stream) {
+    ENTER(cuMemAllocFromPoolAsync);
+    return allocate((struct request){NULL, cuda.cuMemAllocFromPoolAsync, pool, stream}, pointer, size);
+}
+
+EXPORT CUresult cuMemAllocFromPoolAsync_ptsz(CUdeviceptr *pointer, size_t size, CUmemoryPool pool,
+                                             CUstream stream) {
+    ENTER(cuMemAllocFromPoolAsync_ptsz);
+    return allocate((struct request){NULL, cuda.cuMemAllocFromPoolAsync_ptsz, pool, per_thread(stream)},
+                    pointer, size);
+}
+
+EXPORT CUresult cuMemPoolCreate(CUmemoryPool *handle, const CUmemPoolProps *properties) {
+    ENTER(cuMemPoolCreate);
+    pthread_mutex_lock(&lock);
+    CUresult result = cuda.cuMemPoolCreate(handle, properties);
+    struct pool *pool = result == CUDA_SUCCESS ? pool_for(*handle, 0) : NULL;
+    if (pool) {
+        CUmemLocationType place = properties->location.type;
+        pool->on_host = place == CU_MEM_LOCATION_TYPE_HOST || place == CU_MEM_LOCATION_TYPE_HOST_NUMA ||
+                        place == CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT;
+    }
+    pthread_mutex_unlock(&lock);
+    return result;
+}
+
+static void forget(CUmemoryPool handle) {
+    for (struct pool *pool = pools, *previous = NULL; pool; previous = pool, pool = pool->next) {
+        if (pool->handle != handle)
+            continue;
+        if (previous)
+            previous->next = pool->next;
+        else
+            pools = pool->next;
+        charge(pool, 0);
+        free(pool);
+        return;
+    }
+}
+
+EXPORT CUresult cuMemPoolDestroy(CUmemoryPool handle) {
+    ENTER(cuMemPoolDestroy);
+    pthread_mutex_lock(&lock);
+    CUresult result = cuda.cuMemPoolDestroy(handle);
+    if (result == CUDA_SUCCESS)
+        forget(handle);
+    pthread_mutex_unlock(&lock);
+    overhead_refresh(); /* Allocations may outlive their pool. */
+    return result;
+}
+
+EXPORT CUresult cuMemPoolTrimTo(CUmemoryPool handle, size_t keep) {
+    ENTER(cuMemPoolTrimTo);
+    CUresult result = cuda.cuMemPoolTrimTo(handle, keep);
+    pools_settle();
+    return result;
+}
+
+EXPORT CUresult cuDeviceGraphMemTrim(CUdevice device) {
+    ENTER(cuDeviceGraphMemTrim);
+    CUresult result = cuda.cuDeviceGraphMemTrim(device);
+    pools_settle();
+    return result;
+}
+
+void pools_forked(void) {
+    pthread_mutexattr_t recursive;
+    pthread_mutexattr_init(&recursive);
+    pthread_mutexattr_settype(&recursive, PTHREAD_MUTEX_RECURSIVE);
+    pthread_mutex_init(&lock, &recursive);
+    pools = NULL;
+}

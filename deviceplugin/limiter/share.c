@@ -1,0 +1,78 @@
+/* Reads the limits file, version 1: lines of key=value, written by qgpu/limiter/limits.py.
+ * Unknown keys are ignored, so a newer plugin can serve containers that still run this library. */
+#include "limiter.h"
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#define RELOAD_INTERVAL (250 * MILLISECOND)
+
+struct share share = {.memory_bytes = UNLIMITED};
+
+static char path[PATH_MAX];
+static _Atomic int64_t reload_at = INT64_MAX;
+static _Atomic uint64_t current_pace = 1000; /* packed, to change all at once */
+
+static const char *value_of(const char *text, const char *key) {
+    size_t length = strlen(key);
+    for (const char *line = text, *end; (end = strchr(line, '\n')); line = end + 1)
+        if (strncmp(line, key, length) == 0 && line[length] == '=')
+            return line + length + 1;
+    return NULL;
+}
+
+static bool number(const char *text, const char *key, uint64_t least, uint64_t most, uint64_t *result) {
+    const char *value = value_of(text, key);
+    if (!value || *value < '0' || *value > '9')
+        return false;
+    char *end = NULL;
+    *result = strtoull(value, &end, 10);
+    return *end == '\n' && *result >= least && *result <= most;
+}
+
+/* Returns what is wrong with the file, or NULL. */
+static const char *read_limits(struct share *result) {
+    char text[1024];
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return strerror(errno);
+    ssize_t length = read(file, text, sizeof text - 1);
+    close(file);
+    text[length < 0 ? 0 : length] = '\0';
+
+    uint64_t version, memory_mib, permille, period_ms, phase_us;
+    if (!number(text, "version", 1, 1, &version))
+        return "not version 1";
+    const char *uuid = value_of(text, "card_uuid");
+    if (!uuid || !number(text, "memory_mib", 0, UNLIMITED / MIB - 1, &memory_mib) ||
+        !number(text, "compute_permille", 1, 1000, &permille) ||
+        !number(text, "period_ms", 1, UINT16_MAX, &period_ms) ||
+        !number(text, "phase_us", 0, period_ms * 1000, &phase_us))
+        return "a value is missing or out of range";
+    result->memory_bytes = memory_mib * MIB;
+    (void)snprintf(result->card_uuid, sizeof result->card_uuid, "%.*s", (int)strcspn(uuid, "\n"), uuid);
+    current_pace = permille | period_ms << 16 | phase_us << 32;
+    return NULL;
+}
+
+void share_load(const char *directory) {
+    (void)snprintf(path, sizeof path, "%s/share/limits", directory);
+    const char *problem = read_limits(&share);
+    if (problem) {
+        share.memory_bytes = 0;
+        warn("cannot use %s (%s), so this process gets no GPU memory. Recreate the pod.", path, problem);
+    }
+    reload_at = 0;
+}
+
+/* The pace follows the node's mode and the neighbours. If the file turns bad, the last good pace stays. */
+struct pace share_pace(int64_t now) {
+    int64_t due = reload_at;
+    if (now >= due && atomic_compare_exchange_strong(&reload_at, &due, now + RELOAD_INTERVAL))
+        read_limits(&(struct share){0});
+    uint64_t packed = current_pace;
+    return (struct pace){(uint16_t)packed, (uint16_t)(packed >> 16), (uint32_t)(packed >> 32)};
+}
