@@ -1,0 +1,22 @@
+"""The limits file, which deviceplugin/limiter/share.c reads.
+
+Running containers keep the library they started with, and it ignores keys it does not know.
+So add keys freely, but never change what one means.
+"""
+
+from qgpu.limiter.pace import PERIOD_MS, Pace
+from qgpu.limiter.share import Share
+
+VERSION = 1
+
+
+def render(share: Share, pace: Pace) -> bytes:
+    values = {
+        "version": VERSION,
+        "card_uuid": share.card_uuid,
+        "memory_mib": share.memory_mib,
+        "compute_permille": pace.permille,
+        "period_ms": PERIOD_MS,
+        "phase_us": pace.phase_us,
+    }
+    return "".join(f"{key}={value}\n" for key, value in values.items()).encode()

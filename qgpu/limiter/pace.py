@@ -1,0 +1,49 @@
+"""Divides one card's time among its containers. No I/O."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from qgpu.limiter.share import WHOLE_CARD, Mode, Share
+
+PERIOD_MS = 250
+"""Longer periods keep long kernels within their turn; shorter ones make throttled containers wait less."""
+
+
+@dataclass(frozen=True, slots=True)
+class Pace:
+    permille: int = 1000
+    """Of the card's time. 1000 is no cap."""
+    phase_us: int = 0
+    """Where in the period the container's turn begins."""
+
+
+def divide(
+    shares: Collection[Share], mode: Mode, allocated_core: int, busy: Collection[Share] = ()
+) -> dict[Share, Pace]:
+    """Give each share of one card its pace.
+
+    Only unallocated compute is lent, so an idle container finds its own share free when it wakes.
+    """
+    paces = dict.fromkeys(shares, Pace())
+    if mode is Mode.BEST_EFFORT:
+        return paces
+    cores = {share: share.core for share in shares if share.core is not None}
+    contenders = [share for share in cores if share in busy] or list(cores)
+    permille = {share: 10 * core for share, core in cores.items()}
+    if mode is Mode.BURST_SHARE:
+        contending_core = sum(cores[share] for share in contenders)
+        spare = 10 * max(0, WHOLE_CARD - max(allocated_core, contending_core))
+        for share in contenders:
+            permille[share] += spare * cores[share] // contending_core
+    phases = _phases(permille) | _phases({share: permille[share] for share in contenders})
+    return paces | {share: Pace(permille[share], phases[share]) for share in cores}
+
+
+def _phases(permille: Mapping[Share, int]) -> dict[Share, int]:
+    """Spread the turns over the whole period, so that time nobody owns separates them."""
+    total = sum(permille.values())
+    phases, before = {}, 0
+    for share in sorted(permille, key=lambda share: (share.pod_uid, share.container)):
+        phases[share] = PERIOD_MS * 1000 * before // total
+        before += permille[share]
+    return phases

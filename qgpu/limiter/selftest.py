@@ -1,0 +1,223 @@
+"""The self-test for a GPU machine without a cluster: real tenants under the real limiter, on one card."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from qgpu.limiter.host import Limiter
+from qgpu.limiter.share import Mode, Share
+
+SHARE_MIB = 1536
+TOLERANCE_POINTS = 5
+PATIENCE_SECONDS = 90
+
+
+class SelftestError(Exception):
+    """The test could not be carried out. A limit that does not hold is a failed `Check` instead."""
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    name: str
+    passed: bool
+    expected: str
+    measured: str
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    card_uuid: str
+    checks: tuple[Check, ...]
+
+    @property
+    def passed(self) -> bool:
+        return all(check.passed for check in self.checks)
+
+
+def run_selftest(
+    library: Path, card: str = "0", seconds: float = 5.0, environment: Mapping[str, str] | None = None
+) -> Report:
+    """Test `library` on an otherwise idle card, given by index or UUID. Each of 3 timings takes `seconds`."""
+    if seconds < 1:
+        raise SelftestError(f"{seconds} seconds are too few to measure compute: give at least 1")
+    environment = {
+        **(os.environ if environment is None else environment),
+        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+        "CUDA_VISIBLE_DEVICES": card,
+    }
+    with tempfile.TemporaryDirectory(prefix="qgpu-selftest-") as root:
+        try:
+            limiter = Limiter(Path(root), library)
+        except FileNotFoundError as error:
+            raise SelftestError(str(error)) from None
+        with _start(environment, seconds) as alone:
+            found = alone.ask("card")
+            if found["free_mib"] < 3 * SHARE_MIB:
+                raise SelftestError(
+                    f"card {card} has {found['free_mib']} MiB free and the test needs {3 * SHARE_MIB}: "
+                    "stop its other work, or choose another card"
+                )
+            turns = alone.ask("calibrate")["turns"]
+            full_rate = alone.ask(f"spin {turns} {seconds}")["kernels_per_second"]
+        bench = _Bench(limiter, found["uuid"], environment, seconds, turns, full_rate)
+        checks = (
+            *bench.memory(),
+            *bench.compute(Mode.FIXED_SHARE, {20: 20, 60: 60}),
+            *bench.compute(Mode.BURST_SHARE, {20: 100}),
+        )
+    return Report(found["uuid"], checks)
+
+
+@dataclass(frozen=True)
+class _Tenant:
+    commands: IO[str]
+    answers: IO[str]
+    errors: IO[str]
+
+    def tell(self, command: str) -> None:
+        with suppress(BrokenPipeError):  # `answer` will say why it has gone.
+            print(command, file=self.commands, flush=True)
+
+    def finish(self) -> None:
+        with suppress(BrokenPipeError):
+            self.commands.close()
+
+    def answer(self) -> dict[str, Any]:
+        if not (line := self.answers.readline()):
+            self.errors.seek(0)
+            raise SelftestError(f"a test program crashed or timed out. {self.errors.read()[-1000:]}".strip())
+        answer: dict[str, Any] = json.loads(line)
+        if "error" in answer:
+            raise SelftestError(answer["error"])
+        return answer
+
+    def ask(self, command: str) -> dict[str, Any]:
+        self.tell(command)
+        return self.answer()
+
+
+@contextmanager
+def _start(environment: Mapping[str, str], seconds: float) -> Iterator[_Tenant]:
+    command, pipe = [sys.executable, "-m", "qgpu.limiter.tenant"], subprocess.PIPE
+    with (
+        tempfile.TemporaryFile("w+") as errors,
+        subprocess.Popen(
+            command, env=environment, stdin=pipe, stdout=pipe, stderr=errors, text=True
+        ) as process,
+    ):
+        assert process.stdin
+        assert process.stdout
+        tenant = _Tenant(process.stdin, process.stdout, errors)
+        watchdog = threading.Timer(seconds + PATIENCE_SECONDS, process.kill)
+        watchdog.start()
+        try:
+            yield tenant
+        finally:
+            watchdog.cancel()
+            process.kill()
+            tenant.finish()
+
+
+@dataclass(frozen=True)
+class _Bench:
+    limiter: Limiter
+    card_uuid: str
+    environment: Mapping[str, str]
+    seconds: float
+    turns: int
+    full_rate: float
+
+    def _shares(self, mode: Mode, cores: list[int]) -> list[Share]:
+        shares = [
+            Share(
+                pod_uid=mode,
+                container=f"core-{core}",
+                card_uuid=self.card_uuid,
+                memory_mib=SHARE_MIB,
+                core=core,
+            )
+            for core in cores
+        ]
+        for share in shares:
+            self.limiter.prepare(share, mode)
+        self.limiter.sync(shares, mode, {self.card_uuid: sum(cores)})
+        return shares
+
+    @contextmanager
+    def _tenants(self, shares: list[Share]) -> Iterator[list[_Tenant]]:
+        preload = f"{self.environment.get('LD_PRELOAD', '')} {self.limiter.library}".strip()
+        with ExitStack() as stack:
+            tenants = []
+            for share in shares:
+                limited = {"LD_PRELOAD": preload, "QGPU_LIMITER_DIR": str(self.limiter.directory(share))}
+                tenants.append(stack.enter_context(_start({**self.environment, **limited}, self.seconds)))
+                tenants[-1].ask("card")  # All have their contexts before any starts work.
+            yield tenants
+
+    def memory(self) -> list[Check]:
+        shares = self._shares(Mode.BEST_EFFORT, [20, 60])
+        with self._tenants(shares) as (greedy, modest):
+            seen = greedy.ask("card")
+            overstep = greedy.ask(f"fill {SHARE_MIB + 256}")
+            room = min(modest.ask("card")["free_mib"], SHARE_MIB)
+            neighbour = modest.ask(f"fill {room}")
+            greedy.ask("free")
+            again = greedy.ask(f"fill {overstep['held_mib']}")
+            states = self.limiter.sync(shares, Mode.BEST_EFFORT, {})
+        refusals = [states[share].refusals for share in shares]
+        return [
+            Check(
+                "A tenant sees only its share",
+                seen["total_mib"] == SHARE_MIB,
+                f"{SHARE_MIB} MiB",
+                f"{seen['total_mib']} MiB, {seen['free_mib']} of them free",
+            ),
+            Check(
+                "The tenant that oversteps is refused",
+                overstep["refused"] and 0 < overstep["held_mib"] <= SHARE_MIB,
+                f"refused within {SHARE_MIB} MiB",
+                _filled(overstep),
+            ),
+            Check(
+                "Its neighbour gets its own share",
+                not neighbour["refused"] and neighbour["held_mib"] > 0,
+                "not refused",
+                _filled(neighbour),
+            ),
+            Check("The refused tenant can go on", not again["refused"], "not refused", _filled(again)),
+            Check(
+                "The refusal is reported",
+                refusals == [1, 0] and all(state.enforced for state in states.values()),
+                "1 and 0 refusals, Enforced",
+                f"{refusals[0]} and {refusals[1]} refusals, {states[shares[0]].status}",
+            ),
+        ]
+
+    def compute(self, mode: Mode, percent_by_core: Mapping[int, int]) -> list[Check]:
+        with self._tenants(self._shares(mode, list(percent_by_core))) as tenants:
+            for tenant in tenants:
+                tenant.tell(f"spin {self.turns} {self.seconds}")
+                tenant.finish()
+            percents = [100 * tenant.answer()["kernels_per_second"] / self.full_rate for tenant in tenants]
+        company = "a neighbour" if len(tenants) > 1 else "no neighbour"
+        return [
+            Check(
+                f"Compute of core {core} under {mode}, with {company}",
+                abs(percent - expected) <= TOLERANCE_POINTS,
+                f"{expected} %, within {TOLERANCE_POINTS} points",
+                f"{percent:.1f} %",
+            )
+            for (core, expected), percent in zip(percent_by_core.items(), percents, strict=True)
+        ]
+
+
+def _filled(answer: Mapping[str, Any]) -> str:
+    return f"{'refused at' if answer['refused'] else 'got'} {answer['held_mib']} MiB"

@@ -1,0 +1,162 @@
+"""A small CUDA program for the self-test. It needs only Python and NVIDIA's driver.
+
+    python -m qgpu.limiter.tenant [COMMAND ...]
+
+Commands are the arguments, or else the lines of standard input. Each is answered with a line of JSON.
+
+    card                  the card's UUID, and its total and free MiB as this process sees them
+    fill MIB              allocate until that much is held or the driver refuses
+    free                  free it all
+    calibrate             the number of turns that keeps the card busy for about 2 ms
+    spin TURNS SECONDS    keep the card busy, and count the kernels that finish each second
+"""
+
+import ctypes
+import json
+import sys
+import time
+import uuid
+from collections.abc import Callable, Iterable
+from ctypes import byref, c_size_t, c_uint64, c_void_p
+
+MIB = 2**20
+CHUNK_MIB = 32
+OUT_OF_MEMORY = 2
+KERNEL_SECONDS = 0.002
+WARM_UP_SECONDS = 1.0
+
+# A fixed amount of work. A kernel that watched the clock would count its neighbours' time as its own.
+PTX = b"""
+.version 6.0
+.target sm_50
+.address_size 64
+.visible .entry spin(.param .u64 turns) {
+    .shared .u64 sink;
+    .reg .u64 %left;
+    .reg .pred %more;
+    ld.param.u64 %left, [turns];
+again:
+    st.volatile.shared.u64 [sink], %left;
+    sub.u64 %left, %left, 1;
+    setp.ne.u64 %more, %left, 0;
+    @%more bra again;
+    ret;
+}
+"""
+
+Answer = dict[str, object]
+
+
+class TenantError(Exception):
+    pass
+
+
+class Tenant:
+    def __init__(self) -> None:
+        try:
+            self._driver = ctypes.CDLL("libcuda.so.1")
+        except OSError as error:
+            raise TenantError(f"{error}: run this on a machine with NVIDIA's driver") from None
+        self._held: list[c_uint64] = []
+        self._kernel = c_void_p()
+        context = c_void_p()
+        self._call("cuInit", 0)
+        self._call("cuDevicePrimaryCtxRetain", byref(context), 0)
+        self._call("cuCtxSetCurrent", context)
+
+    def _call(self, name: str, *arguments: object, allow: int = 0) -> int:
+        result: int = self._driver[name](*arguments)
+        if result not in (0, allow):
+            text = ctypes.c_char_p()
+            self._driver.cuGetErrorName(result, byref(text))
+            raise TenantError(f"{name} failed with {(text.value or b'error').decode()} ({result})")
+        return result
+
+    def card(self) -> Answer:
+        identity, free, total = ctypes.create_string_buffer(16), c_size_t(), c_size_t()
+        self._call("cuDeviceGetUuid", identity, 0)
+        self._call("cuMemGetInfo_v2", byref(free), byref(total))
+        return {
+            "uuid": f"GPU-{uuid.UUID(bytes=identity.raw)}",
+            "total_mib": total.value // MIB,
+            "free_mib": free.value // MIB,
+        }
+
+    def fill(self, mib: float) -> Answer:
+        refused = False
+        while not refused and (len(self._held) + 1) * CHUNK_MIB <= mib:
+            pointer = c_uint64()
+            refused = bool(
+                self._call("cuMemAlloc_v2", byref(pointer), c_size_t(CHUNK_MIB * MIB), allow=OUT_OF_MEMORY)
+            )
+            if not refused:
+                self._held.append(pointer)
+        return {"held_mib": len(self._held) * CHUNK_MIB, "refused": refused}
+
+    def free(self) -> Answer:
+        while self._held:
+            self._call("cuMemFree_v2", self._held.pop())
+        return {"held_mib": 0}
+
+    def _run(self, turns: int, launches: int) -> None:
+        if not self._kernel:
+            module = c_void_p()
+            self._call("cuModuleLoadData", byref(module), PTX)
+            self._call("cuModuleGetFunction", byref(self._kernel), module, b"spin")
+        argument = c_uint64(max(1, turns))
+        parameters = (c_void_p * 1)(ctypes.addressof(argument))
+        for _ in range(launches):
+            self._call("cuLaunchKernel", self._kernel, 1, 1, 1, 1, 1, 1, 0, None, parameters, None)
+        self._call("cuCtxSynchronize")
+
+    def calibrate(self) -> Answer:
+        self._run(1, 1)
+        for doubling in range(10, 40):
+            started = time.monotonic()
+            self._run(2**doubling, 1)
+            if (took := time.monotonic() - started) >= 50 * KERNEL_SECONDS:
+                return {"turns": round(2**doubling * KERNEL_SECONDS / took)}
+        raise TenantError("the test kernel takes no time, so compute cannot be measured")
+
+    def _rate(self, turns: int, seconds: float) -> float:
+        started, kernels = time.monotonic(), 0
+        while (took := time.monotonic() - started) < seconds:
+            self._run(turns, 4)
+            kernels += 4
+        return kernels / took
+
+    def spin(self, turns: float, seconds: float) -> Answer:
+        if seconds <= 0:
+            raise ValueError("spin needs a positive number of seconds")
+        self._rate(int(turns), WARM_UP_SECONDS)
+        return {"kernels_per_second": self._rate(int(turns), seconds)}
+
+
+def serve(lines: Iterable[str]) -> None:
+    tenant = Tenant()
+    commands: dict[str, Callable[..., Answer]] = {
+        command.__name__: command
+        for command in (tenant.card, tenant.fill, tenant.free, tenant.calibrate, tenant.spin)
+    }
+    for line in lines:
+        try:
+            name, *arguments = line.split()
+            answer = commands[name](*map(float, arguments))
+        except (KeyError, TypeError, ValueError):
+            raise TenantError(
+                f"cannot run {line.strip()!r}: use card, fill MIB, free, calibrate or spin TURNS SECONDS"
+            ) from None
+        print(json.dumps(answer), flush=True)
+
+
+def main() -> int:
+    try:
+        serve(sys.argv[1:] or sys.stdin)
+    except TenantError as error:
+        print(json.dumps({"error": str(error)}), flush=True)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
