@@ -51,6 +51,11 @@ void account_mark_loaded(const char *directory) {
 
 void account_open(const char *directory) {
     int opened = open_state(directory);
+    if (opened >= 0 && opened <= STDERR_FILENO) { /* What the program prints must not land in the state. */
+        int low = opened;
+        opened = fcntl(low, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+        close(low);
+    }
     void *mapped = mmap(NULL, sizeof *state, PROT_READ | PROT_WRITE, MAP_SHARED, opened, 0);
     if (mapped == MAP_FAILED) {
         warn("%s/state is missing or damaged, so each process is capped on its own. Recreate the pod.",

@@ -22,6 +22,7 @@ struct cost {
     int64_t mean_ns;
     int samples;
     bool awaited; /* its first launch is being timed */
+    bool overdue; /* and was waited for in vain */
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -81,6 +82,7 @@ static int64_t await_first_timing(struct cost *cost, uint64_t kernel, int64_t no
     for (int64_t deadline = now + PATIENCE; cost->kernel == kernel && cost->awaited;) {
         if (now >= deadline) {
             cost->awaited = false;
+            cost->overdue = true;
             cost->mean_ns = PATIENCE;
             break;
         }
@@ -133,7 +135,7 @@ static bool enqueue(const struct sample *sample) {
     if (room) {
         pending[pending_count++] = *sample;
         struct cost *cost = &costs[sample->kernel % KERNELS];
-        if (cost->kernel == sample->kernel && cost->samples == 0 && cost->mean_ns != PATIENCE)
+        if (cost->kernel == sample->kernel && cost->samples == 0 && !cost->overdue)
             cost->awaited = true;
     }
     pthread_mutex_unlock(&lock);

@@ -92,17 +92,22 @@ static bool confirm(struct pool *pool) {
     return false;
 }
 
-/* Exactly one of the two functions is given. */
+typedef CUresult forward_function(CUdeviceptr *, size_t, CUmemoryPool, CUstream);
+
 struct request {
-    __typeof__(cuMemAllocAsync) *from_current_pool;
-    __typeof__(cuMemAllocFromPoolAsync) *from_pool;
+    forward_function *forward;
     CUmemoryPool pool;
     CUstream stream;
 };
 
+/* The driver is left to choose the pool, as the program asked. */
+static CUresult from_current_pool(CUdeviceptr *pointer, size_t size, CUmemoryPool pool, CUstream stream) {
+    (void)pool;
+    return cuda.cuMemAllocAsync(pointer, size, stream);
+}
+
 static CUresult forward(struct request request, CUdeviceptr *pointer, size_t size) {
-    return request.from_pool ? request.from_pool(pointer, size, request.pool, request.stream)
-                             : request.from_current_pool(pointer, size, request.stream);
+    return request.forward(pointer, size, request.pool, request.stream);
 }
 
 static CUresult allocate(struct request request, CUdeviceptr *pointer, size_t size) {
@@ -110,7 +115,7 @@ static CUresult allocate(struct request request, CUdeviceptr *pointer, size_t si
     if (size == 0 || stream_is_capturing(request.stream))
         return forward(request, pointer, size);
     CUstreamCaptureMode mode = capture_relax();
-    if (!request.from_pool)
+    if (request.forward == from_current_pool)
         cuda.cuDeviceGetMemPool(&request.pool, current_device());
     cuuint64_t used = 0;
     CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
@@ -162,26 +167,25 @@ CUresult pools_upload_graph(CUgraphExec graph, CUstream stream, uint64_t least_b
 
 EXPORT CUresult cuMemAllocAsync(CUdeviceptr *pointer, size_t size, CUstream stream) {
     ENTER(cuMemAllocAsync);
-    return allocate((struct request){cuda.cuMemAllocAsync, NULL, NULL, stream}, pointer, size);
+    return allocate((struct request){from_current_pool, NULL, stream}, pointer, size);
 }
 
 EXPORT CUresult cuMemAllocAsync_ptsz(CUdeviceptr *pointer, size_t size, CUstream stream) {
     ENTER(cuMemAllocAsync_ptsz);
-    return allocate((struct request){cuda.cuMemAllocAsync_ptsz, NULL, NULL, per_thread(stream)}, pointer,
-                    size);
+    return allocate((struct request){from_current_pool, NULL, per_thread(stream)}, pointer, size);
 }
 
 EXPORT CUresult cuMemAllocFromPoolAsync(CUdeviceptr *pointer, size_t size, CUmemoryPool pool,
                                         CUstream stream) {
     ENTER(cuMemAllocFromPoolAsync);
-    return allocate((struct request){NULL, cuda.cuMemAllocFromPoolAsync, pool, stream}, pointer, size);
+    return allocate((struct request){cuda.cuMemAllocFromPoolAsync, pool, stream}, pointer, size);
 }
 
 EXPORT CUresult cuMemAllocFromPoolAsync_ptsz(CUdeviceptr *pointer, size_t size, CUmemoryPool pool,
                                              CUstream stream) {
     ENTER(cuMemAllocFromPoolAsync_ptsz);
-    return allocate((struct request){NULL, cuda.cuMemAllocFromPoolAsync_ptsz, pool, per_thread(stream)},
-                    pointer, size);
+    return allocate((struct request){cuda.cuMemAllocFromPoolAsync_ptsz, pool, per_thread(stream)}, pointer,
+                    size);
 }
 
 EXPORT CUresult cuMemPoolCreate(CUmemoryPool *handle, const CUmemPoolProps *properties) {
