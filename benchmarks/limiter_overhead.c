@@ -1,0 +1,56 @@
+/* Prints the nanoseconds that one launch takes, and one allocation with its free: the best of several rounds.
+ */
+#include <cuda.h>
+#include <stdio.h>
+#include <time.h>
+
+#define ROUNDS 15
+#define CALLS 20000
+
+static double now_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec * 1e9 + (double)now.tv_nsec;
+}
+
+static CUresult launch(void) {
+    uint64_t duration_ns = 1000;
+    return cuLaunchKernel(NULL, 1, 1, 1, 1, 1, 1, 0, NULL, (void *[]){&duration_ns}, NULL);
+}
+
+static CUresult allocate(void) {
+    CUdeviceptr pointer;
+    CUresult result = cuMemAlloc(&pointer, 2 << 20);
+    return result ? result : cuMemFree(pointer);
+}
+
+static CUresult allocate_from_pool(void) {
+    CUdeviceptr pointer;
+    CUresult result = cuMemAllocAsync(&pointer, 2 << 20, NULL);
+    return result ? result : cuMemFreeAsync(pointer, NULL);
+}
+
+/* Between rounds the card catches up and real time passes, so that no launch has to be throttled. */
+static double best(CUresult (*call)(void)) {
+    double least = 1e18;
+    for (int round = 0; round < ROUNDS; round++) {
+        double started = now_ns();
+        for (int count = 0; count < CALLS; count++)
+            if (call() != CUDA_SUCCESS)
+                abort();
+        double each = (now_ns() - started) / CALLS;
+        least = each < least ? each : least;
+        cuCtxSynchronize();
+        nanosleep(&(struct timespec){0, 30000000}, NULL);
+    }
+    return least;
+}
+
+int main(void) {
+    CUcontext context;
+    if (cuInit(0) != CUDA_SUCCESS || cuCtxCreate(&context, 0, 0) != CUDA_SUCCESS)
+        return 1;
+    double launching = best(launch), allocating = best(allocate);
+    printf("%.0f %.0f %.0f\n", launching, allocating, best(allocate_from_pool));
+    return 0;
+}

@@ -1,0 +1,163 @@
+"""A node with one stand-in card, its containers, and the processes in them."""
+
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+from qgpu.limiter import Limiter, Mode, Share, State
+from tests.limiter.toolchain import Build
+
+MIB = 2**20
+CARD_UUID = "GPU-00010203-0405-0607-0809-0a0b0c0d0e0f"
+CARD_MIB = 16384
+CONTEXT_MIB = 400
+SUCCESS, OUT_OF_MEMORY = 0, 2
+
+
+class Process:
+    """A running clients/client_main.c."""
+
+    def __init__(self, command: list[object], environment: dict[str, str], log: Path) -> None:
+        self._log = log
+        with log.open("w") as errors:
+            pipe = subprocess.PIPE
+            self.popen = subprocess.Popen(
+                command, env=environment, stdin=pipe, stdout=pipe, stderr=errors, text=True
+            )
+
+    @property
+    def errors(self) -> str:
+        return self._log.read_text()
+
+    def tell(self, command: str, *numbers: int, word: str = "-") -> None:
+        print(command, word, *numbers, file=self.popen.stdin, flush=True)
+
+    def answer(self) -> list[int]:
+        line = self.popen.stdout.readline()
+        assert line, f"the process ended with {self.popen.wait()}:\n{self.errors}"
+        return [int(number) for number in line.split()]
+
+    def ask(self, command: str, *numbers: int, word: str = "-") -> int:
+        self.tell(command, *numbers, word=word)
+        return self.answer()[0]
+
+    def try_allocate(self, mib: int, way: str = "plain") -> int:
+        return self.ask("allocate", mib, word=way)
+
+    def allocate(self, mib: int, way: str = "plain") -> int:
+        """Returns a number for `free`."""
+        self.tell("allocate", mib, word=way)
+        result, number, *_ = self.answer()
+        assert result == SUCCESS, f"{mib} MiB by {way} gave {result}"
+        return number
+
+    def free(self, number: int) -> None:
+        assert self.ask("free", number) == SUCCESS
+
+    def memory_mib(self) -> tuple[int, int, int]:
+        """Free and total by cuMemGetInfo, and total by cuDeviceTotalMem."""
+        self.tell("info")
+        return tuple(size // MIB for size in self.answer()[1:])
+
+    def kill(self) -> None:
+        self.popen.kill()
+        self.popen.wait()
+
+    def end_input(self) -> None:
+        with suppress(BrokenPipeError):
+            self.popen.stdin.close()
+
+
+class Node:
+    def __init__(self, directory: Path, build: Build, mode: Mode = Mode.BEST_EFFORT) -> None:
+        self.directory, self.build, self.mode = directory, build, mode
+        self.limiter = Limiter(directory / "limiter", build.limiter)
+        self.card = directory / "card"
+        self.card.touch()
+        self.shares: list[Share] = []
+        self._processes: list[Process] = []
+
+    def container(self, memory_mib: int = 1024, core: int | None = 20) -> Share:
+        uid = f"pod-{len(self.shares)}"
+        share = Share(pod_uid=uid, container="main", card_uuid=CARD_UUID, memory_mib=memory_mib, core=core)
+        self.shares.append(share)
+        self.limiter.prepare(share, self.mode)
+        self.sync()
+        return share
+
+    def sync(self) -> dict[Share, State]:
+        return self.limiter.sync(
+            self.shares, self.mode, {CARD_UUID: sum(share.core or 1 for share in self.shares)}
+        )
+
+    def state(self, share: Share) -> State:
+        return self.sync()[share]
+
+    def used_mib(self, share: Share) -> float:
+        return self.state(share).used_bytes / MIB
+
+    def environment(self, share: Share | None, *, virtual_time: bool = False) -> dict[str, str]:
+        """For a process of that container, or for one with no limiter."""
+        # The clock goes before a sanitizer's runtime, which would otherwise keep those calls to itself.
+        preload = [*([self.build.clock] if virtual_time else []), *self.build.runtimes]
+        environment = {
+            "STANDIN_CARD": str(self.card),
+            "LD_LIBRARY_PATH": str(self.build.driver),
+            "ASAN_OPTIONS": "verify_asan_link_order=0",
+            "TSAN_OPTIONS": "halt_on_error=1 atexit_sleep_ms=0",
+        }
+        if share:
+            # Likewise the limiter, for dlsym.
+            preload.insert(0, self.limiter.library)
+            environment["QGPU_LIMITER_DIR"] = str(self.limiter.directory(share))
+        return environment | {"LD_PRELOAD": " ".join(map(str, preload))}
+
+    def spawn(self, command: list[object], environment: dict[str, str]) -> Process:
+        process = Process(command, environment, self.directory / f"process-{len(self._processes)}.log")
+        self._processes.append(process)
+        return process
+
+    def start(
+        self,
+        share: Share | None,
+        *,
+        route: str = "link",
+        per_thread: bool = False,
+        virtual_time: bool = False,
+        context: bool = True,
+    ) -> Process:
+        client = self.build.client(linked=route == "link", per_thread=per_thread)
+        process = self.spawn([client, route], self.environment(share, virtual_time=virtual_time))
+        if context:
+            assert process.ask("retain") == SUCCESS
+        return process
+
+    def spin(
+        self,
+        shares: list[Share],
+        kernel_us: int,
+        *,
+        kind: str = "plain",
+        batch: int = 4,
+        seconds: int = 10,
+        **options: object,
+    ) -> list[float]:
+        """Saturate the card with a process for each entry. Returns their percentages of its time."""
+        processes = [self.start(share, virtual_time=True, **options) for share in shares]
+        for process in processes:
+            process.tell("spin", kernel_us, batch, seconds * 1000, word=kind)
+            process.end_input()  # One that stayed would hold virtual time still for the others.
+        return [process.answer()[0] / 100 for process in processes]
+
+    def close(self) -> None:
+        """End all processes, and fail if a sanitizer has complained about any."""
+        for process in self._processes:
+            process.end_input()
+        for process in self._processes:
+            with suppress(subprocess.TimeoutExpired):
+                process.popen.wait(30)
+            process.kill()
+            process.popen.stdout.close()
+        for process in self._processes:
+            assert "Sanitizer" not in process.errors, process.errors
+            assert "runtime error" not in process.errors, process.errors

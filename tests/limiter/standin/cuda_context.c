@@ -1,0 +1,177 @@
+/* The device, its contexts, and cuGetProcAddress. */
+#include "standin.h"
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+_Thread_local CUcontext current;
+static _Thread_local CUcontext pushed_over;
+static char contexts[256];
+static int context_count = 1, primary_references;
+static bool primary_active;
+#define PRIMARY ((CUcontext)contexts)
+
+CUresult cuInit(unsigned int flags) {
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDriverGetVersion(int *version) {
+    *version = CUDA_VERSION;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGetErrorName(CUresult error, const char **name) {
+    *name = error == CUDA_ERROR_OUT_OF_MEMORY ? "CUDA_ERROR_OUT_OF_MEMORY" : "CUDA_ERROR_UNKNOWN";
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device) {
+    for (char index = 0; index < 16; index++)
+        uuid->bytes[(int)index] = index;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceTotalMem_v2(size_t *bytes, CUdevice device) {
+    *bytes = CARD_BYTES;
+    return CUDA_SUCCESS;
+}
+
+static bool begin(void) {
+    if (!card_take(CONTEXT_BYTES))
+        return false;
+    card_count_contexts(1);
+    return true;
+}
+
+CUresult cuCtxDestroy_v2(CUcontext context) {
+    free_allocations_of(context);
+    card_give(CONTEXT_BYTES);
+    card_count_contexts(-1);
+    if (current == context)
+        current = primary_active && context != PRIMARY ? PRIMARY : NULL;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxCreate_v2(CUcontext *context, unsigned int flags, CUdevice device) {
+    if (!begin())
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    current = *context = (CUcontext)&contexts[context_count++];
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxCreate_v3(CUcontext *context, CUexecAffinityParam *affinities, int count, unsigned int flags,
+                        CUdevice device) {
+    return cuCtxCreate_v2(context, flags, device);
+}
+
+CUresult cuCtxCreate_v4(CUcontext *context, CUctxCreateParams *parameters, unsigned int flags,
+                        CUdevice device) {
+    return cuCtxCreate_v2(context, flags, device);
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
+    if (!primary_active && !begin())
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    primary_active = true;
+    primary_references++;
+    *context = PRIMARY;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxReset_v2(CUdevice device) {
+    if (primary_active)
+        cuCtxDestroy_v2(PRIMARY);
+    primary_active = false;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device) {
+    return --primary_references ? CUDA_SUCCESS : cuDevicePrimaryCtxReset_v2(device);
+}
+
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned int *flags, int *active) {
+    *flags = 0;
+    *active = primary_active;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSetCurrent(CUcontext context) {
+    current = context;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetCurrent(CUcontext *context) {
+    *context = current;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPushCurrent_v2(CUcontext context) {
+    pushed_over = current;
+    return cuCtxSetCurrent(context);
+}
+
+CUresult cuCtxPopCurrent_v2(CUcontext *context) {
+    *context = current;
+    return cuCtxSetCurrent(pushed_over);
+}
+
+CUresult cuCtxGetDevice(CUdevice *device) {
+    *device = 0;
+    return current ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+/* cuGetProcAddress may answer with an address that the library does not export, */
+static CUresult unexported_alloc(CUdeviceptr *pointer, size_t size) {
+    return cuMemAlloc_v2(pointer, size);
+}
+
+/* and a later driver with a version of a function that the limiter has never heard of. */
+static CUresult future_alloc(void) {
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+/* Newest first. Other functions have only one version. */
+static const struct {
+    const char *name;
+    int since;
+    void *function;
+} versions[] = {
+    {"cuMemAlloc", 99000, future_alloc},           {"cuMemAlloc", 3020, unexported_alloc},
+    {"cuCtxCreate", 12050, cuCtxCreate_v4},        {"cuCtxCreate", 11040, cuCtxCreate_v3},
+    {"cuCtxCreate", 3020, cuCtxCreate_v2},         {"cuGetProcAddress", 12000, cuGetProcAddress_v2},
+    {"cuGetProcAddress", 11030, cuGetProcAddress},
+};
+
+/* dlvsym, because the limiter replaces dlsym. */
+static void *exported(const char *name, const char *suffix) {
+    char symbol[128];
+    snprintf(symbol, sizeof symbol, "%s%s", name, suffix);
+    return dlvsym(dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD), symbol, "libcuda.so.1");
+}
+
+CUresult cuGetProcAddress_v2(const char *name, void **function, int version, cuuint64_t flags,
+                             CUdriverProcAddressQueryResult *status) {
+    bool versioned = false;
+    *function = NULL;
+    for (size_t index = 0; index < sizeof versions / sizeof *versions && !*function; index++) {
+        if (strcmp(versions[index].name, name) == 0) {
+            versioned = true;
+            *function = version >= versions[index].since ? versions[index].function : NULL;
+        }
+    }
+    const char *suffixes[] = {flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM ? "_ptsz" : "_v2", "_v2",
+                              ""};
+    for (int index = 0; index < 3 && !versioned && !*function; index++)
+        *function = exported(name, suffixes[index]);
+    if (status)
+        *status = *function   ? CU_GET_PROC_ADDRESS_SUCCESS
+                  : versioned ? CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT
+                              : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint64_t flags) {
+    cuGetProcAddress_v2(name, function, version, flags, NULL);
+    return *function ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
+}

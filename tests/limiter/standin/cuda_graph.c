@@ -1,0 +1,146 @@
+/* Stream capture and graphs, for one thread at a time. A graph frees what it allocates, but the memory
+ * stays reserved for graphs until it is trimmed. */
+#include "standin.h"
+#include <stdatomic.h>
+
+#define NODES 16
+
+struct CUgraphNode_st {
+    CUgraphNodeType type;
+    uint64_t amount; /* bytes or nanoseconds */
+};
+
+struct CUgraph_st {
+    size_t count;
+    struct CUgraphNode_st nodes[NODES];
+};
+
+static CUgraph capture;
+static CUstream captured_stream;
+static bool capture_broken;
+static _Thread_local CUstreamCaptureMode thread_mode;
+static _Atomic uint64_t reserved;
+
+CUgraph capturing(CUstream stream) {
+    return stream == captured_stream ? capture : NULL;
+}
+
+bool breaks_capture(void) {
+    if (!capture || thread_mode == CU_STREAM_CAPTURE_MODE_RELAXED)
+        return false;
+    capture_broken = true;
+    return true;
+}
+
+void add_node(CUgraph graph, CUgraphNodeType type, uint64_t amount) {
+    graph->nodes[graph->count++] = (struct CUgraphNode_st){type, amount};
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
+    CUstreamCaptureMode previous = thread_mode;
+    thread_mode = *mode;
+    *mode = previous;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode mode) {
+    capture = calloc(1, sizeof *capture);
+    captured_stream = stream;
+    capture_broken = false;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
+    *graph = capture;
+    capture = NULL;
+    return capture_broken ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : CUDA_SUCCESS;
+}
+
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
+    *status = capturing(stream) ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode *nodes, size_t *count) {
+    *count = graph->count;
+    for (size_t index = 0; nodes && index < graph->count; index++)
+        nodes[index] = &graph->nodes[index];
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphNodeGetType(CUgraphNode node, CUgraphNodeType *type) {
+    *type = node->type;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphMemAllocNodeGetParams(CUgraphNode node, CUDA_MEM_ALLOC_NODE_PARAMS *parameters) {
+    parameters->bytesize = node->amount;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph, unsigned long long flags) {
+    CUgraph copy = malloc(sizeof *copy);
+    *copy = *graph;
+    *executable = (CUgraphExec)copy;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphDestroy(CUgraph graph) {
+    free(graph);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec executable) {
+    return cuGraphDestroy((CUgraph)executable);
+}
+
+static uint64_t total(CUgraphExec executable, CUgraphNodeType type) {
+    CUgraph graph = (CUgraph)executable;
+    uint64_t sum = 0;
+    for (size_t index = 0; index < graph->count; index++)
+        sum += graph->nodes[index].type == type ? graph->nodes[index].amount : 0;
+    return sum;
+}
+
+CUresult cuGraphUpload(CUgraphExec executable, CUstream stream) {
+    uint64_t needed = total(executable, CU_GRAPH_NODE_TYPE_MEM_ALLOC);
+    if (needed > reserved) {
+        if (!card_take(needed - reserved))
+            return CUDA_ERROR_OUT_OF_MEMORY;
+        reserved = needed;
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
+    CUresult result = cuGraphUpload(executable, stream);
+    if (result == CUDA_SUCCESS)
+        card_run((int64_t)total(executable, CU_GRAPH_NODE_TYPE_KERNEL));
+    return result;
+}
+
+CUresult cuDeviceGetGraphMemAttribute(CUdevice device, CUgraphMem_attribute attribute, void *value) {
+    *(cuuint64_t *)value = reserved;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGraphMemTrim(CUdevice device) {
+    card_give(atomic_exchange(&reserved, 0));
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamBeginCapture_v2_ptsz(CUstream stream, CUstreamCaptureMode mode) {
+    return cuStreamBeginCapture_v2(PER_THREAD(stream), mode);
+}
+
+CUresult cuStreamEndCapture_ptsz(CUstream stream, CUgraph *graph) {
+    return cuStreamEndCapture(PER_THREAD(stream), graph);
+}
+
+CUresult cuGraphUpload_ptsz(CUgraphExec executable, CUstream stream) {
+    return cuGraphUpload(executable, PER_THREAD(stream));
+}
+
+CUresult cuGraphLaunch_ptsz(CUgraphExec executable, CUstream stream) {
+    return cuGraphLaunch(executable, PER_THREAD(stream));
+}

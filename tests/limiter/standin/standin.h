@@ -1,0 +1,18 @@
+/* Shared by the cuda_*.c files, which make up a stand-in libcuda.so.1. */
+#pragma once
+
+#define __CUDA_API_VERSION_INTERNAL
+#include "card.h"
+#include <cuda.h>
+
+#define PER_THREAD(stream) ((stream) ? (stream) : CU_STREAM_PER_THREAD)
+
+extern _Thread_local CUcontext current;
+void free_allocations_of(CUcontext context);
+void release_pool_memory(void);
+
+/* The graph that `stream` is being captured into, or NULL. */
+CUgraph capturing(CUstream stream);
+void add_node(CUgraph graph, CUgraphNodeType type, uint64_t amount);
+/* As the real driver does, aborts a capture on an unsafe call from a thread that is not in relaxed mode. */
+bool breaks_capture(void);
