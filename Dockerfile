@@ -10,6 +10,11 @@ COPY . /source
 RUN python3 -m venv /opt/qgpu \
  && /opt/qgpu/bin/pip install --no-cache-dir --find-links /source/wheels --constraint /source/constraints.txt /source \
  && /opt/qgpu/bin/pip uninstall --yes py-rattler setuptools pip
+# The compiler comes as a wheel, and builds for glibc 2.17 whatever the base.
+RUN python3 -m venv /tmp/tools \
+ && /tmp/tools/bin/pip install --no-cache-dir --find-links /source/wheels --requirement /source/deviceplugin/limiter/requirements.txt \
+ && /tmp/tools/bin/python /source/deviceplugin/limiter/build.py --output /opt/qgpu/lib/libqgpu.so \
+ && rm -rf /tmp/tools
 
 FROM ${BASE}
 LABEL org.opencontainers.image.title="qGPU" org.opencontainers.image.licenses="Apache-2.0"

@@ -14,6 +14,7 @@ demo: .venv/.runtime ## a tour on a real control plane; KEEP=1 leaves it running
 test: test-unit test-sandbox test-node ## every tier
 
 test-unit: .venv/.dev ## the tests that need no cluster
+	@$(BIN)/python -m tools.packages unit
 	$(PYTEST) tests --ignore tests/sandbox --ignore tests/node $(ARGS)
 
 test-sandbox: .venv/.dev ## against a real control plane
@@ -34,7 +35,9 @@ lint: .venv/.dev ## every linter
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/shellcheck .ci/run
+	$(BIN)/shellcheck .ci/run tests/limiter/enter.sh
+	@$(BIN)/python -m tools.packages lint
+	$(MAKE) -C deviceplugin/limiter lint
 	$(BIN)/python -m tools.lint_release
 
 stubs: .venv/.dev ## regenerate the gRPC stubs from protos/

@@ -41,6 +41,10 @@ handover: volume-mounts
 # @schema {enum: [debug, info, warning, error]}
 logLevel: info
 
+limiter:
+  # Hold each share to its memory, and on labelled nodes its compute. A change applies to new pods.
+  enabled: true
+
 admission:
   # Turn `nvidia.com/gpu: N` into N whole cards. Only for clusters where qGPU manages every GPU node.
   translateNvidiaGpu: false
@@ -97,7 +101,7 @@ plugin:
   # Where kubelet listens for plugins. Stock kubelet keeps it here whatever its `--root-dir`.
   # @schema {pattern: ^/}
   devicePluginDir: /var/lib/kubelet/device-plugins
-  # Where cordons and fatal Xids are kept on each node.
+  # Where cordons, fatal Xids and the limiter are kept on each node. It must outlast reboots and allow execution.
   # @schema {pattern: ^/}
   stateDir: /var/lib/qgpu
   # The root of the driver on the host. With NVIDIA's GPU Operator it is `/run/nvidia/driver`.

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from qgpu.model.errors import QGPUError
-from qgpu_cli import sandbox, simulate, status
+from qgpu_cli import sandbox, selftest, simulate, status
 from qgpu_cli.options import CLUSTER_FLAGS
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ app = typer.Typer(
 )
 app.command()(status.status)
 app.command()(simulate.simulate)
+app.command()(selftest.selftest)
 app.add_typer(sandbox.app)
 
 

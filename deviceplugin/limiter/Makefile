@@ -3,7 +3,7 @@ VENV := $(abspath ../../.venv/bin)
 tool = $(firstword $(wildcard $(VENV)/$(1)) $(1))
 PYTHON ?= $(call tool,python3)
 SOURCES := $(wildcard *.c)
-FORMATTED := $(SOURCES) $(wildcard *.h ../../tests/limiter/*/*.[ch] ../../benchmarks/limiter*.c)
+FORMATTED := $(SOURCES) $(wildcard *.h ../../tests/limiter/*/*.[ch] ../../tests/standins/*.c ../../benchmarks/limiter*.c)
 
 build/libqgpu.so: $(SOURCES) $(wildcard *.h) build.py
 	$(PYTHON) build.py --output $@

@@ -24,6 +24,7 @@ from qgpu.kubelet.sockets import POD_RESOURCES_SOCKET, connect
 from qgpu.model.allocation import total
 from qgpu.model.errors import QGPUError
 from qgpu_deviceplugin.answers import Runtime, granting, granting_nothing
+from qgpu_deviceplugin.enforcement import Enforcer
 from qgpu_deviceplugin.inventory import Inventory
 from qgpu_deviceplugin.naming import Candidate, candidates
 
@@ -38,10 +39,16 @@ _OUTAGE_SECONDS = 60.0
 
 class Allocator:
     def __init__(
-        self, api: Api, node: str, kubelet_dir: Path, inventory: Inventory, runtime: Runtime
+        self,
+        api: Api,
+        node: str,
+        kubelet_dir: Path,
+        inventory: Inventory,
+        runtime: Runtime,
+        enforcer: Enforcer | None = None,
     ) -> None:
         self._api, self._node, self._kubelet_dir = api, node, kubelet_dir
-        self._inventory, self._runtime = inventory, runtime
+        self._inventory, self._runtime, self._enforcer = inventory, runtime, enforcer
 
     async def allocate(self, id_count: int) -> pb.ContainerAllocateResponse:
         checkpoint = read_checkpoint(self._kubelet_dir)
@@ -51,7 +58,7 @@ class Allocator:
             log.info("granted nothing: no pod is waiting for this", extra={"core": id_count})
             return granting_nothing()
         chosen = found[0]
-        answer = self._answer(chosen, pods, checkpoint)
+        answer = await self._answer(chosen, pods, checkpoint)
         answer.annotations[_MEANT_FOR] = f"{chosen.pod.metadata.uid}/{chosen.container}"
         log.info(
             "granted",
@@ -103,7 +110,7 @@ class Allocator:
             reply = await lister.List(podresources_pb2.ListPodResourcesRequest(), timeout=5)
         return list(reply.pod_resources)
 
-    def _answer(
+    async def _answer(
         self, chosen: Candidate, pods: list[Pod], checkpoint: list[Entry]
     ) -> pb.ContainerAllocateResponse:
         claim = pod_claim(chosen.pod)
@@ -123,4 +130,7 @@ class Allocator:
             if not used[grant.uuid].within(device.capacity):
                 raise QGPUError(f"pod {claim.pod} would overfill card {grant.uuid} to {used[grant.uuid]}")
             devices.append(device)
-        return granting(self._runtime, claim.grants[chosen.container], devices)
+        answer = granting(self._runtime, claim.grants[chosen.container], devices)
+        if self._enforcer is not None:
+            answer.mounts.extend(await self._enforcer.mounts(chosen.pod, claim, chosen.container))
+        return answer

@@ -14,15 +14,16 @@ from qgpu.kube.objects import Node, Pod
 from qgpu.kube.reading import pod_claim
 from qgpu.kube.retry import persist
 from qgpu.kube.watch import Mirror
-from qgpu.kubelet.checkpoint import read_checkpoint
+from qgpu.kubelet.checkpoint import Entry, read_checkpoint
 from qgpu.model.allocation import total
 from qgpu.model.cards import Amount
 from qgpu.model.errors import QGPUError
 from qgpu.service import running, wait_for
-from qgpu.web import serving
+from qgpu.web import json_response, serving
 from qgpu_deviceplugin import node_status
 from qgpu_deviceplugin.allocator import Allocator
 from qgpu_deviceplugin.capacity import device_ids, on_offer
+from qgpu_deviceplugin.enforcement import Enforcer
 from qgpu_deviceplugin.gpu_objects import GPUObjects
 from qgpu_deviceplugin.hardware import Device, Hardware, NoDriver, Scan
 from qgpu_deviceplugin.host_state import HostState
@@ -47,9 +48,16 @@ class Plugin:
         )
         self._wake = asyncio.Event()
         self._objects = GPUObjects(api, node, self._inventory, hardware.simulated, self._wake.set)
-        self._nodes = Mirror(api, paths.NODES, Node, self._changed, fieldSelector=f"metadata.name={node}")
+        self._nodes = Mirror(
+            api, paths.NODES, Node, self._node_changed, fieldSelector=f"metadata.name={node}"
+        )
         self._pods = Mirror(api, paths.PODS, Pod, self._changed, fieldSelector=f"spec.nodeName={node}")
-        allocator = Allocator(api, node, settings.kubelet_dir, self._inventory, settings.runtime)
+        self._enforcer = None
+        if settings.limiter is not None:
+            self._enforcer = Enforcer(settings.limiter, settings.state_dir, settings.host_state_dir)
+        allocator = Allocator(
+            api, node, settings.kubelet_dir, self._inventory, settings.runtime, self._enforcer
+        )
         self._kubelet = KubeletServer(settings.kubelet_dir, allocator)
         self._polled_at = time.monotonic()
 
@@ -57,14 +65,18 @@ class Plugin:
         mirrors = (self._objects.mirror, self._nodes, self._pods)
         async with contextlib.AsyncExitStack() as stack:
             if port := self._settings.probe_port:
-                probes = [web.get("/healthz", self._alive), web.get("/readyz", self._ready)]
+                probes = [
+                    web.get("/healthz", self._alive),
+                    web.get("/readyz", self._ready),
+                    web.get("/containers", self._containers),
+                ]
                 await stack.enter_async_context(serving(probes, "0.0.0.0", port))
             await self._poll(0)
             await stack.enter_async_context(running(self._keep_polling(), *(m.run() for m in mirrors)))
             for mirror in mirrors:
                 await mirror.synced.wait()
             self._advertise()  # before registering, so that kubelet never sees held IDs missing
-            await stack.enter_async_context(running(self._kubelet.run()))
+            await stack.enter_async_context(running(self._kubelet.run(), self._keep_enforcing()))
             stack.push_async_callback(self._withdraw)
             while True:
                 await persist("publish the cards", self._publish)
@@ -73,6 +85,23 @@ class Plugin:
 
     def _changed(self, old: object, new: object) -> None:
         self._wake.set()
+
+    def _node_changed(self, old: Node | None, new: Node | None) -> None:
+        if new is not None and self._enforcer is not None:
+            self._enforcer.follow_label(new.metadata.labels)
+        self._wake.set()
+
+    async def _keep_enforcing(self) -> None:
+        while self._enforcer is not None:
+            await self._enforcer.sync(self._pods.objects, {entry.pod_uid for entry in self._checkpoint()})
+            await asyncio.sleep(_POLL_SECONDS)
+
+    def _checkpoint(self) -> list[Entry]:
+        try:
+            return read_checkpoint(self._settings.kubelet_dir)
+        except QGPUError as error:
+            log.error(str(error))
+            return []
 
     async def _keep_polling(self) -> None:
         while True:
@@ -96,12 +125,7 @@ class Plugin:
         cards = self._inventory.cards(held=used)
         offer = on_offer(cards, used)
         live = {claim.pod.uid for claim in claims}
-        try:
-            entries = read_checkpoint(self._settings.kubelet_dir)
-        except QGPUError as error:
-            log.error(str(error))
-            entries = []
-        held = {device for entry in entries if entry.pod_uid in live for device in entry.ids}
+        held = {device for entry in self._checkpoint() if entry.pod_uid in live for device in entry.ids}
         self._kubelet.advertise(device_ids(sum(card.core for card in cards), offer.core, held))
         return cards, offer
 
@@ -119,6 +143,9 @@ class Plugin:
             await asyncio.sleep(1)
         self._kubelet.advertise({})  # or kubelet would go on showing our capacity for five minutes
         await asyncio.sleep(0.1)
+
+    async def _containers(self, _: web.Request) -> web.Response:
+        return json_response(self._enforcer.report() if self._enforcer else [])
 
     async def _alive(self, _: web.Request) -> web.Response:
         if time.monotonic() > self._polled_at + _HUNG_DRIVER_SECONDS:

@@ -17,6 +17,8 @@ class Settings:
     node: str
     kubelet_dir: Path
     state_dir: Path
+    host_state_dir: Path
+    limiter: Path | None
     simulate: Path | None
     runtime: Runtime
     health: HealthRules
@@ -39,7 +41,9 @@ def parse_settings() -> Settings:
     runtime, health = Runtime(), HealthRules()
     add("--node", default=os.environ.get("NODE_NAME"), help="this node's name; NODE_NAME sets it too")
     add("--kubelet-dir", type=Path, default="/var/lib/kubelet", help="kubelet's --root-dir")
-    add("--state-dir", type=Path, default="/var/lib/qgpu", help="for cordons and fatal Xids")
+    add("--state-dir", type=Path, default="/var/lib/qgpu", help="for cordons, fatal Xids and limits")
+    add("--host-state-dir", type=Path, help="the same directory on the host, if it differs")
+    add("--limiter", type=Path, metavar="LIBRARY", help="enforce shares with this build of the limiter")
     add(
         "--simulate", type=Path, metavar="FILE", help="offer the cards in this JSON list instead of real ones"
     )
@@ -57,7 +61,7 @@ def parse_settings() -> Settings:
     add("--ignored-xids", type=xid_list, default=ignored, help="Xids that leave a card healthy")
     add("--xid-quiet-seconds", type=float, default=health.quiet_seconds, help="before a card can recover")
     add("--core-overcommit", type=float, default=1, help="shares may add up to this many times 100 core")
-    add("--probe-port", type=int, help="serves /healthz and /readyz")
+    add("--probe-port", type=int, help="serves /healthz, /readyz and /containers")
     add("--log-level", choices=LOG_LEVELS, default="info", help="of the JSON log on stderr")
     given = parser.parse_args()
     if not given.node:
@@ -68,6 +72,8 @@ def parse_settings() -> Settings:
         given.node,
         given.kubelet_dir,
         given.state_dir,
+        given.host_state_dir or given.state_dir.absolute(),
+        given.limiter,
         given.simulate,
         Runtime(given.handover, given.host_dev, given.local_dev, given.cdi_kind),
         HealthRules(given.ignored_xids, given.xid_quiet_seconds),

@@ -14,13 +14,16 @@ from typing import IO, Any
 
 from qgpu.limiter.host import Limiter
 from qgpu.limiter.share import Mode, Share
+from qgpu.model.errors import QGPUError
 
 SHARE_MIB = 1536
 TOLERANCE_POINTS = 5
 PATIENCE_SECONDS = 90
 
+Answer = Mapping[str, Any]
 
-class SelftestError(Exception):
+
+class SelftestError(QGPUError):
     """The test could not be carried out. A limit that does not hold is a failed `Check` instead."""
 
 
@@ -36,6 +39,7 @@ class Check:
 class Report:
     card_uuid: str
     checks: tuple[Check, ...]
+    notes: tuple[str, ...] = ()
 
     @property
     def passed(self) -> bool:
@@ -174,25 +178,7 @@ class _Bench:
             states = self.limiter.sync(shares, Mode.BEST_EFFORT, {})
         refusals = [states[share].refusals for share in shares]
         return [
-            Check(
-                "A tenant sees only its share",
-                seen["total_mib"] == SHARE_MIB,
-                f"{SHARE_MIB} MiB",
-                f"{seen['total_mib']} MiB, {seen['free_mib']} of them free",
-            ),
-            Check(
-                "The tenant that oversteps is refused",
-                overstep["refused"] and 0 < overstep["held_mib"] <= SHARE_MIB,
-                f"refused within {SHARE_MIB} MiB",
-                _filled(overstep),
-            ),
-            Check(
-                "Its neighbour gets its own share",
-                not neighbour["refused"] and neighbour["held_mib"] > 0,
-                "not refused",
-                _filled(neighbour),
-            ),
-            Check("The refused tenant can go on", not again["refused"], "not refused", _filled(again)),
+            *memory_checks(seen, overstep, neighbour, again),
             Check(
                 "The refusal is reported",
                 refusals == [1, 0] and all(state.enforced for state in states.values()),
@@ -219,5 +205,29 @@ class _Bench:
         ]
 
 
-def _filled(answer: Mapping[str, Any]) -> str:
+def memory_checks(seen: Answer, overstep: Answer, neighbour: Answer, again: Answer) -> list[Check]:
+    return [
+        Check(
+            "A tenant sees only its share",
+            seen["total_mib"] == SHARE_MIB,
+            f"{SHARE_MIB} MiB",
+            f"{seen['total_mib']} MiB, {seen['free_mib']} of them free",
+        ),
+        Check(
+            "The tenant that oversteps is refused",
+            overstep["refused"] and 0 < overstep["held_mib"] <= SHARE_MIB,
+            f"refused within {SHARE_MIB} MiB",
+            _filled(overstep),
+        ),
+        Check(
+            "Its neighbour gets its own share",
+            not neighbour["refused"] and neighbour["held_mib"] > 0,
+            "not refused",
+            _filled(neighbour),
+        ),
+        Check("The refused tenant can go on", not again["refused"], "not refused", _filled(again)),
+    ]
+
+
+def _filled(answer: Answer) -> str:
     return f"{'refused at' if answer['refused'] else 'got'} {answer['held_mib']} MiB"

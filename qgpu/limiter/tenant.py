@@ -8,7 +8,8 @@ Commands are the arguments, or else the lines of standard input. Each is answere
     fill MIB              allocate until that much is held or the driver refuses
     free                  free it all
     calibrate             the number of turns that keeps the card busy for about 2 ms
-    spin TURNS SECONDS    keep the card busy, and count the kernels that finish each second
+    spin TURNS SECONDS    keep the card busy, and count the kernels that finish each second;
+                          0 turns means what calibrate found
 """
 
 import ctypes
@@ -59,6 +60,7 @@ class Tenant:
             raise TenantError(f"{error}: run this on a machine with NVIDIA's driver") from None
         self._held: list[c_uint64] = []
         self._kernel = c_void_p()
+        self._turns = 0
         context = c_void_p()
         self._call("cuInit", 0)
         self._call("cuDevicePrimaryCtxRetain", byref(context), 0)
@@ -115,7 +117,8 @@ class Tenant:
             started = time.monotonic()
             self._run(2**doubling, 1)
             if (took := time.monotonic() - started) >= 50 * KERNEL_SECONDS:
-                return {"turns": round(2**doubling * KERNEL_SECONDS / took)}
+                self._turns = round(2**doubling * KERNEL_SECONDS / took)
+                return {"turns": self._turns}
         raise TenantError("the test kernel takes no time, so compute cannot be measured")
 
     def _rate(self, turns: int, seconds: float) -> float:
@@ -128,6 +131,7 @@ class Tenant:
     def spin(self, turns: float, seconds: float) -> Answer:
         if seconds <= 0:
             raise ValueError("spin needs a positive number of seconds")
+        turns = turns or self._turns
         self._rate(int(turns), WARM_UP_SECONDS)
         return {"kernels_per_second": self._rate(int(turns), seconds)}
 

@@ -61,3 +61,23 @@ def test_the_tenant_takes_its_commands_as_arguments_too(release_node):
     filled, failed = map(json.loads, done.stdout.splitlines())
     assert filled == {"held_mib": 608, "refused": True}
     assert (done.returncode, failed["error"][:30]) == (1, "cannot run 'dance': use card, ")
+
+
+def test_the_command_for_a_machine_without_a_cluster(release_node, environment):
+    # Only the tenants may run on the card's clock, so the command sets the variables once it has started.
+    program = "import os, sys, json, qgpu_cli.main\n"
+    program += "os.environ.update(json.loads(sys.argv.pop(1))); qgpu_cli.main.main()"
+    useless = release_node.build.compile("libuseless.so", *SHARED, CLIENTS / "hello.c")
+    for library, code, failures in ((release_node.build.limiter, 0, 0), (useless, 1, 5)):
+        command = [
+            sys.executable,
+            "-c",
+            program,
+            json.dumps(environment),
+            "selftest",
+            "--local",
+            "--library",
+            library,
+        ]
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert (done.returncode, done.stdout.count("FAILED"), done.stdout.count("\n")) == (code, failures, 9)

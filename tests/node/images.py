@@ -122,6 +122,19 @@ def _bootstrap(directory):
 
 def _download_wheels(directory):
     target = ["--python-version", "3.11", "--only-binary", ":all:", "--constraint", ROOT / "constraints.txt"]
-    run(sys.executable, "-m", "pip", "download", "--quiet", *target, "--dest", directory, ROOT, "hatchling")
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "download",
+        "--quiet",
+        *target,
+        "--dest",
+        directory,
+        ROOT,
+        "hatchling",
+        "--requirement",
+        ROOT / "deviceplugin/limiter/requirements.txt",
+    )
     for own in directory.glob("qgpu-*"):
         own.unlink()

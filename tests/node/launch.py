@@ -6,7 +6,6 @@ Nothing in there can reach the host's network, and every process ends when pytes
 import asyncio
 import os
 import platform
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -17,19 +16,8 @@ from qgpu_sandbox.programs import ProgramsUnavailable, kubernetes_programs
 from tests.node import images
 from tests.support.builders import ROOT
 from tests.support.sandboxes import helm_bin
+from tools import packages
 
-PACKAGES = {
-    "buildah": "buildah",
-    "busybox": "busybox-static",
-    "cc": "gcc",
-    "conntrack": "conntrack",
-    "containerd": "containerd",
-    "debootstrap": "debootstrap",
-    "ip": "iproute2",
-    "iptables": "iptables",
-    "runc": "runc",
-    "/usr/lib/cni/bridge": "containernetworking-plugins",
-}
 UNSHARE = ["unshare", "--mount", "--net", "--pid", "--uts", "--ipc", "--fork", "--mount-proc", "--kill-child"]
 
 
@@ -40,14 +28,7 @@ def obstacle():
         return "it needs root"
     if subprocess.run([*UNSHARE, "true"], capture_output=True, check=False).returncode:
         return "it needs the right to make namespaces"
-    missing = [package for program, package in PACKAGES.items() if not shutil.which(program)]
-    if missing and shutil.which("apt-get"):
-        print(f"Installing {', '.join(missing)}", flush=True)
-        subprocess.run(["apt-get", "update", "-qq"], check=True)
-        environment = {**os.environ, "DEBIAN_FRONTEND": "noninteractive"}
-        install = ["apt-get", "install", "-qq", "--yes", "--no-install-recommends", *missing]
-        subprocess.run(install, env=environment, stdout=subprocess.DEVNULL, check=True)
-    elif missing:
+    if missing := packages.ensure("node"):
         return f"it needs Debian's packages {', '.join(missing)}"
     return None
 

@@ -14,221 +14,252 @@
 enum { MAX_CARDS = 64, LINE_BYTES = 512, MIB = 1 << 20, POLL_MS = 10 };
 
 struct card {
-  char uuid[96], flags[96], model[96];
-  unsigned minor, total_mib, reserved_mib, numa, pcie_switch, nvlink_group;
+    char uuid[96], flags[96], model[96];
+    unsigned minor, total_mib, reserved_mib, numa, pcie_switch, nvlink_group;
 };
 
 struct nvmlEventSet_st {
-  long offset;
-  bool registered[MAX_CARDS];
+    long offset;
+    bool registered[MAX_CARDS];
 };
 
 static bool initialised;
 
 static FILE *open_file(const char *name) {
-  const char *directory = getenv("STANDIN_NVML");
-  char path[LINE_BYTES];
-  if (!directory || snprintf(path, sizeof path, "%s/%s", directory, name) >= (int)sizeof path) return NULL;
-  return fopen(path, "r");
+    const char *directory = getenv("STANDIN_NVML");
+    char path[LINE_BYTES];
+    if (!directory || snprintf(path, sizeof path, "%s/%s", directory, name) >= (int)sizeof path)
+        return NULL;
+    return fopen(path, "r");
 }
 
 /* The number of cards, or -1 without a driver. */
 static int read_cards(struct card cards[MAX_CARDS]) {
-  FILE *file = open_file("cards");
-  if (!file) return -1;
-  int count = 0;
-  for (struct card *c = cards; count < MAX_CARDS; c++, count++) {
-    if (fscanf(file, "%95s %u %u %u %u %u %u %95s %95[^\n]", c->uuid, &c->minor, &c->total_mib, &c->reserved_mib,
-               &c->numa, &c->pcie_switch, &c->nvlink_group, c->flags, c->model) != 9)
-      break;
-  }
-  fclose(file);
-  return count;
+    FILE *file = open_file("cards");
+    if (!file)
+        return -1;
+    int count = 0;
+    for (struct card *c = cards; count < MAX_CARDS; c++, count++) {
+        if (fscanf(file, "%95s %u %u %u %u %u %u %95s %95[^\n]", c->uuid, &c->minor, &c->total_mib,
+                   &c->reserved_mib, &c->numa, &c->pcie_switch, &c->nvlink_group, c->flags, c->model) != 9)
+            break;
+    }
+    fclose(file);
+    return count;
 }
 
-static bool has(const struct card *card, const char *flag) { return strstr(card->flags, flag) != NULL; }
-static nvmlDevice_t handle_of(unsigned index) { return (nvmlDevice_t)(uintptr_t)(index + 1); }
-static unsigned index_of(nvmlDevice_t device) { return (unsigned)(uintptr_t)device - 1; }
+static bool has(const struct card *card, const char *flag) {
+    return strstr(card->flags, flag) != NULL;
+}
+static nvmlDevice_t handle_of(unsigned index) {
+    return (nvmlDevice_t)(uintptr_t)(index + 1);
+}
+static unsigned index_of(nvmlDevice_t device) {
+    return (unsigned)(uintptr_t)device - 1;
+}
 
 static nvmlReturn_t look_up(nvmlDevice_t device, struct card *card) {
-  struct card cards[MAX_CARDS];
-  int count = read_cards(cards);
-  if (!initialised) return NVML_ERROR_UNINITIALIZED;
-  if (count < 0) return NVML_ERROR_DRIVER_NOT_LOADED;
-  if (index_of(device) >= (unsigned)count) return NVML_ERROR_INVALID_ARGUMENT;
-  *card = cards[index_of(device)];
-  return has(card, "lost") ? NVML_ERROR_GPU_IS_LOST : NVML_SUCCESS;
+    struct card cards[MAX_CARDS];
+    int count = read_cards(cards);
+    if (!initialised)
+        return NVML_ERROR_UNINITIALIZED;
+    if (count < 0)
+        return NVML_ERROR_DRIVER_NOT_LOADED;
+    if (index_of(device) >= (unsigned)count)
+        return NVML_ERROR_INVALID_ARGUMENT;
+    *card = cards[index_of(device)];
+    return has(card, "lost") ? NVML_ERROR_GPU_IS_LOST : NVML_SUCCESS;
 }
 
-#define LOOK_UP(device, name)                     \
-  struct card name;                               \
-  do {                                            \
-    nvmlReturn_t status = look_up(device, &name); \
-    if (status != NVML_SUCCESS) return status;    \
-  } while (0)
+#define LOOK_UP(device, name)                         \
+    struct card name;                                 \
+    do {                                              \
+        nvmlReturn_t status = look_up(device, &name); \
+        if (status != NVML_SUCCESS)                   \
+            return status;                            \
+    } while (0)
 
 static nvmlReturn_t copy_text(char *into, unsigned length, const char *text) {
-  return snprintf(into, length, "%s", text) < (int)length ? NVML_SUCCESS : NVML_ERROR_INSUFFICIENT_SIZE;
+    return snprintf(into, length, "%s", text) < (int)length ? NVML_SUCCESS : NVML_ERROR_INSUFFICIENT_SIZE;
 }
 
 nvmlReturn_t nvmlInitWithFlags(unsigned int flags) {
-  struct card cards[MAX_CARDS];
-  (void)flags;
-  initialised = read_cards(cards) >= 0;
-  return initialised ? NVML_SUCCESS : NVML_ERROR_DRIVER_NOT_LOADED;
+    struct card cards[MAX_CARDS];
+    (void)flags;
+    initialised = read_cards(cards) >= 0;
+    return initialised ? NVML_SUCCESS : NVML_ERROR_DRIVER_NOT_LOADED;
 }
 
 nvmlReturn_t nvmlShutdown(void) {
-  initialised = false;
-  return NVML_SUCCESS;
+    initialised = false;
+    return NVML_SUCCESS;
 }
 
-const char *nvmlErrorString(nvmlReturn_t result) { return result == NVML_SUCCESS ? "Success" : "Stand-in error"; }
+const char *nvmlErrorString(nvmlReturn_t result) {
+    return result == NVML_SUCCESS ? "Success" : "Stand-in error";
+}
 
 nvmlReturn_t nvmlDeviceGetCount_v2(unsigned int *deviceCount) {
-  struct card cards[MAX_CARDS];
-  int count = read_cards(cards);
-  if (!initialised) return NVML_ERROR_UNINITIALIZED;
-  if (count < 0) return NVML_ERROR_DRIVER_NOT_LOADED;
-  *deviceCount = (unsigned)count;
-  return NVML_SUCCESS;
+    struct card cards[MAX_CARDS];
+    int count = read_cards(cards);
+    if (!initialised)
+        return NVML_ERROR_UNINITIALIZED;
+    if (count < 0)
+        return NVML_ERROR_DRIVER_NOT_LOADED;
+    *deviceCount = (unsigned)count;
+    return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned int index, nvmlDevice_t *device) {
-  LOOK_UP(handle_of(index), card);
-  *device = handle_of(index);
-  return NVML_SUCCESS;
+    LOOK_UP(handle_of(index), card);
+    *device = handle_of(index);
+    return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned int length) {
-  LOOK_UP(device, card);
-  return copy_text(uuid, length, card.uuid);
+    LOOK_UP(device, card);
+    return copy_text(uuid, length, card.uuid);
 }
 
 nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned int length) {
-  LOOK_UP(device, card);
-  return copy_text(name, length, card.model);
+    LOOK_UP(device, card);
+    return copy_text(name, length, card.model);
 }
 
 nvmlReturn_t nvmlDeviceGetMinorNumber(nvmlDevice_t device, unsigned int *minorNumber) {
-  LOOK_UP(device, card);
-  *minorNumber = card.minor;
-  return NVML_SUCCESS;
+    LOOK_UP(device, card);
+    *minorNumber = card.minor;
+    return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory) {
-  LOOK_UP(device, card);
-  if (has(&card, "unified")) return NVML_ERROR_NOT_SUPPORTED;
-  if (has(&card, "mig")) return NVML_ERROR_NO_PERMISSION;
-  memory->total = (unsigned long long)card.total_mib * MIB;
-  memory->used = (unsigned long long)card.reserved_mib * MIB;
-  memory->free = memory->total - memory->used;
-  return NVML_SUCCESS;
+    LOOK_UP(device, card);
+    if (has(&card, "unified"))
+        return NVML_ERROR_NOT_SUPPORTED;
+    if (has(&card, "mig"))
+        return NVML_ERROR_NO_PERMISSION;
+    memory->total = (unsigned long long)card.total_mib * MIB;
+    memory->used = (unsigned long long)card.reserved_mib * MIB;
+    memory->free = memory->total - memory->used;
+    return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *memory) {
-  LOOK_UP(device, card);
-  if (has(&card, "old")) return NVML_ERROR_FUNCTION_NOT_FOUND;
-  if (memory->version != nvmlMemory_v2) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
-  nvmlMemory_t plain = {0};
-  nvmlReturn_t result = nvmlDeviceGetMemoryInfo(device, &plain);
-  *memory = (nvmlMemory_v2_t){.version = nvmlMemory_v2, .total = plain.total, .reserved = plain.used, .free = plain.free};
-  return result;
+    LOOK_UP(device, card);
+    if (has(&card, "old"))
+        return NVML_ERROR_FUNCTION_NOT_FOUND;
+    if (memory->version != nvmlMemory_v2)
+        return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    nvmlMemory_t plain = {0};
+    nvmlReturn_t result = nvmlDeviceGetMemoryInfo(device, &plain);
+    *memory = (nvmlMemory_v2_t){
+        .version = nvmlMemory_v2, .total = plain.total, .reserved = plain.used, .free = plain.free};
+    return result;
 }
 
 nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned int *currentMode, unsigned int *pendingMode) {
-  LOOK_UP(device, card);
-  if (!has(&card, "mig")) return NVML_ERROR_NOT_SUPPORTED;
-  *currentMode = *pendingMode = NVML_DEVICE_MIG_ENABLE;
-  return NVML_SUCCESS;
+    LOOK_UP(device, card);
+    if (!has(&card, "mig"))
+        return NVML_ERROR_NOT_SUPPORTED;
+    *currentMode = *pendingMode = NVML_DEVICE_MIG_ENABLE;
+    return NVML_SUCCESS;
 }
 
-nvmlReturn_t nvmlDeviceGetMemoryAffinity(nvmlDevice_t device, unsigned int nodeSetSize, unsigned long *nodeSet,
-                                         nvmlAffinityScope_t scope) {
-  LOOK_UP(device, card);
-  if (nodeSetSize < 1 || scope != NVML_AFFINITY_SCOPE_NODE) return NVML_ERROR_INVALID_ARGUMENT;
-  nodeSet[0] = 1UL << card.numa;
-  return NVML_SUCCESS;
+nvmlReturn_t nvmlDeviceGetMemoryAffinity(nvmlDevice_t device, unsigned int nodeSetSize,
+                                         unsigned long *nodeSet, nvmlAffinityScope_t scope) {
+    LOOK_UP(device, card);
+    if (nodeSetSize < 1 || scope != NVML_AFFINITY_SCOPE_NODE)
+        return NVML_ERROR_INVALID_ARGUMENT;
+    nodeSet[0] = 1UL << card.numa;
+    return NVML_SUCCESS;
 }
 
-nvmlReturn_t nvmlDeviceGetP2PStatus(nvmlDevice_t device1, nvmlDevice_t device2, nvmlGpuP2PCapsIndex_t p2pIndex,
-                                    nvmlGpuP2PStatus_t *p2pStatus) {
-  LOOK_UP(device1, one);
-  LOOK_UP(device2, other);
-  bool linked = one.nvlink_group && one.nvlink_group == other.nvlink_group;
-  *p2pStatus = p2pIndex != NVML_P2P_CAPS_INDEX_NVLINK || linked ? NVML_P2P_STATUS_OK : NVML_P2P_STATUS_NOT_SUPPORTED;
-  return NVML_SUCCESS;
+nvmlReturn_t nvmlDeviceGetP2PStatus(nvmlDevice_t device1, nvmlDevice_t device2,
+                                    nvmlGpuP2PCapsIndex_t p2pIndex, nvmlGpuP2PStatus_t *p2pStatus) {
+    LOOK_UP(device1, one);
+    LOOK_UP(device2, other);
+    bool linked = one.nvlink_group && one.nvlink_group == other.nvlink_group;
+    *p2pStatus =
+        p2pIndex != NVML_P2P_CAPS_INDEX_NVLINK || linked ? NVML_P2P_STATUS_OK : NVML_P2P_STATUS_NOT_SUPPORTED;
+    return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetTopologyCommonAncestor(nvmlDevice_t device1, nvmlDevice_t device2,
                                                  nvmlGpuTopologyLevel_t *pathInfo) {
-  LOOK_UP(device1, one);
-  LOOK_UP(device2, other);
-  if (one.numa != other.numa)
-    *pathInfo = NVML_TOPOLOGY_SYSTEM;
-  else
-    *pathInfo = one.pcie_switch == other.pcie_switch ? NVML_TOPOLOGY_SINGLE : NVML_TOPOLOGY_NODE;
-  return NVML_SUCCESS;
+    LOOK_UP(device1, one);
+    LOOK_UP(device2, other);
+    if (one.numa != other.numa)
+        *pathInfo = NVML_TOPOLOGY_SYSTEM;
+    else
+        *pathInfo = one.pcie_switch == other.pcie_switch ? NVML_TOPOLOGY_SINGLE : NVML_TOPOLOGY_NODE;
+    return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int valuesCount, nvmlFieldValue_t *values) {
-  LOOK_UP(device, card);
-  for (nvmlFieldValue_t *field = values; field < values + valuesCount; field++) {
-    bool known = field->fieldId == NVML_FI_DEV_GET_GPU_RECOVERY_ACTION && !has(&card, "old");
-    field->nvmlReturn = known ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
-    field->valueType = NVML_VALUE_TYPE_UNSIGNED_INT;
-    field->value.uiVal = has(&card, "reset") ? NVML_GPU_RECOVERY_ACTION_GPU_RESET : NVML_GPU_RECOVERY_ACTION_NONE;
-  }
-  return NVML_SUCCESS;
+    LOOK_UP(device, card);
+    for (nvmlFieldValue_t *field = values; field < values + valuesCount; field++) {
+        bool known = field->fieldId == NVML_FI_DEV_GET_GPU_RECOVERY_ACTION && !has(&card, "old");
+        field->nvmlReturn = known ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
+        field->valueType = NVML_VALUE_TYPE_UNSIGNED_INT;
+        field->value.uiVal =
+            has(&card, "reset") ? NVML_GPU_RECOVERY_ACTION_GPU_RESET : NVML_GPU_RECOVERY_ACTION_NONE;
+    }
+    return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlEventSetCreate(nvmlEventSet_t *set) {
-  *set = calloc(1, sizeof **set);
-  if (!*set) return NVML_ERROR_MEMORY;
-  FILE *file = open_file("xids");
-  if (file) { /* like the driver, it reports nothing from before */
-    fseek(file, 0, SEEK_END);
-    (*set)->offset = ftell(file);
-    fclose(file);
-  }
-  return NVML_SUCCESS;
+    *set = calloc(1, sizeof **set);
+    if (!*set)
+        return NVML_ERROR_MEMORY;
+    FILE *file = open_file("xids");
+    if (file) { /* like the driver, it reports nothing from before */
+        fseek(file, 0, SEEK_END);
+        (*set)->offset = ftell(file);
+        fclose(file);
+    }
+    return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlEventSetFree(nvmlEventSet_t set) {
-  free(set);
-  return NVML_SUCCESS;
+    free(set);
+    return NVML_SUCCESS;
 }
 
-nvmlReturn_t nvmlDeviceRegisterEvents(nvmlDevice_t device, unsigned long long eventTypes, nvmlEventSet_t set) {
-  LOOK_UP(device, card);
-  set->registered[index_of(device)] = (eventTypes & nvmlEventTypeXidCriticalError) != 0;
-  return NVML_SUCCESS;
+nvmlReturn_t nvmlDeviceRegisterEvents(nvmlDevice_t device, unsigned long long eventTypes,
+                                      nvmlEventSet_t set) {
+    LOOK_UP(device, card);
+    set->registered[index_of(device)] = (eventTypes & nvmlEventTypeXidCriticalError) != 0;
+    return NVML_SUCCESS;
 }
 
 static bool next_event(nvmlEventSet_t set, nvmlEventData_t *data) {
-  struct card cards[MAX_CARDS];
-  char line[LINE_BYTES], uuid[96];
-  unsigned code = 0;
-  FILE *file = open_file("xids");
-  if (!file) return false;
-  bool read = fseek(file, set->offset, SEEK_SET) == 0 && fgets(line, sizeof line, file) && strchr(line, '\n') &&
-              sscanf(line, "%95s %u", uuid, &code) == 2;
-  if (read) set->offset = ftell(file);
-  fclose(file);
-  for (int index = read ? read_cards(cards) - 1 : -1; index >= 0; index--) {
-    if (set->registered[index] && strcmp(cards[index].uuid, uuid) == 0) {
-      *data = (nvmlEventData_t){
-          .device = handle_of((unsigned)index), .eventType = nvmlEventTypeXidCriticalError, .eventData = code};
-      return true;
+    struct card cards[MAX_CARDS];
+    char line[LINE_BYTES], uuid[96];
+    unsigned code = 0;
+    FILE *file = open_file("xids");
+    if (!file)
+        return false;
+    bool read = fseek(file, set->offset, SEEK_SET) == 0 && fgets(line, sizeof line, file) &&
+                strchr(line, '\n') && sscanf(line, "%95s %u", uuid, &code) == 2;
+    if (read)
+        set->offset = ftell(file);
+    fclose(file);
+    for (int index = read ? read_cards(cards) - 1 : -1; index >= 0; index--) {
+        if (set->registered[index] && strcmp(cards[index].uuid, uuid) == 0) {
+            *data = (nvmlEventData_t){.device = handle_of((unsigned)index),
+                                      .eventType = nvmlEventTypeXidCriticalError,
+                                      .eventData = code};
+            return true;
+        }
     }
-  }
-  return false;
+    return false;
 }
 
 nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t *data, unsigned int timeoutms) {
-  for (unsigned waited = 0; !next_event(set, data); waited += POLL_MS) {
-    if (waited >= timeoutms) return NVML_ERROR_TIMEOUT;
-    nanosleep(&(struct timespec){.tv_nsec = POLL_MS * 1000000L}, NULL);
-  }
-  return NVML_SUCCESS;
+    for (unsigned waited = 0; !next_event(set, data); waited += POLL_MS) {
+        if (waited >= timeoutms)
+            return NVML_ERROR_TIMEOUT;
+        nanosleep(&(struct timespec){.tv_nsec = POLL_MS * 1000000L}, NULL);
+    }
+    return NVML_SUCCESS;
 }

@@ -106,6 +106,11 @@ def test_the_plugins_values(helm):
     assert {"--handover=cdi", "--ignored-xids=13,48"} <= set(spec["containers"][0]["args"])
 
 
+def test_the_limiter_can_be_turned_off(helm):
+    assert "--limiter=" in helm("template").stdout
+    assert "--limiter=" not in helm("template", "limiter.enabled=false").stdout != ""
+
+
 def test_two_replicas_apart_with_a_budget(helm):
     objects = render(helm)
     operator = objects["Deployment", "qgpu-operator"]["spec"]

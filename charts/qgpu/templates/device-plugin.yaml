@@ -51,6 +51,10 @@ spec:
             - --ignored-xids={{ join "," $plugin.ignoredXids }}
             - --xid-quiet-seconds={{ int64 $plugin.xidQuietSeconds }}
             - --core-overcommit={{ $plugin.coreOvercommit }}
+            - {{ printf "--host-state-dir=%s" $plugin.stateDir | quote }}
+            {{- if .Values.limiter.enabled }}
+            - --limiter=/opt/qgpu/lib/libqgpu.so
+            {{- end }}
             - --probe-port=8080
             - --log-level={{ .Values.logLevel }}
             {{- if $simulated }}

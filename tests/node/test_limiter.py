@@ -1,0 +1,106 @@
+"""The limiter through the plugin's own mounts, on the stand-in CUDA driver."""
+
+import json
+
+import pytest
+import requests
+import yaml
+
+from tests.limiter.toolchain import Build
+from tests.node.images import QGPU_IMAGE
+from tests.node.machine import NAME, STATE_DIR
+from tests.support.builders import container, pod
+from tests.support.sandboxes import qgpu
+from tests.support.waiting import becomes, eventually
+
+MODE_LABEL = "tke.cloud.tencent.com/qgpu-schedule-policy"
+
+
+@pytest.fixture(scope="module")
+def driver(machine):
+    """What the container toolkit would put into a pod's spec."""
+    directory = machine.directory / "cuda"
+    directory.mkdir()
+    assert Build(directory).clock.exists()
+    (directory / "card").touch()
+    (directory / "card").chmod(0o666)
+    env = {"LD_LIBRARY_PATH": "/driver", "STANDIN_CARD": "/driver/card"}
+    return {
+        "volumes": [{"name": "driver", "hostPath": {"path": str(directory)}}],
+        "containers": [
+            {
+                "env": [{"name": name, "value": value} for name, value in env.items()],
+                "volumeMounts": [{"name": "driver", "mountPath": "/driver"}],
+            }
+        ],
+    }
+
+
+def states(machine):
+    address = machine.components("device-plugin")[0]["status"]["podIP"]
+    return {
+        each["pod"]: each for each in requests.get(f"http://{address}:8080/containers", timeout=10).json()
+    }
+
+
+def test_a_confined_container_is_capped_and_its_neighbour_is_not_disturbed(machine, kube, driver):
+    def tenant(name, core, memory, commands):
+        script = f"trap exit TERM; (printf '{commands}'; sleep 1d) | python3 -m qgpu.limiter.tenant & wait"
+        confined = {"runAsUser": 4242, "readOnlyRootFilesystem": True, "capabilities": {"drop": ["ALL"]}}
+        main = container(
+            core, memory, command=["sh", "-c", script], securityContext=confined, **driver["containers"][0]
+        )
+        return pod(name, containers=[main | {"image": f"{QGPU_IMAGE}:0.1.0"}], volumes=driver["volumes"])
+
+    def answers(name, count):
+        def read():
+            lines = kube.kubectl("logs", name).stdout.splitlines()
+            found = [json.loads(line) for line in lines if line.startswith("{")]
+            return len(found) == count and found
+
+        return eventually(read)
+
+    assert kube.run(tenant("greedy", 20, 1024, r"card\nfill 4096\n")) == f"{NAME}/0"
+    seen, filled = answers("greedy", 2)
+    assert (seen["total_mib"], filled) == (1024, {"held_mib": 608, "refused": True})  # a context takes 400
+    assert kube.run(tenant("modest", 20, 4096, r"fill 3680\n")) == f"{NAME}/0"
+    assert answers("modest", 1) == [{"held_mib": 3680, "refused": False}]
+
+    def reported():
+        return {name: (s["status"], s["usedMiB"], s["refusals"]) for name, s in states(machine).items()}
+
+    becomes(reported, {"greedy": ("Enforced", 1008, 1), "modest": ("Enforced", 4080, 0)})
+    assert kube.kubectl(
+        "exec", "greedy", "--", "sh", "-c", "echo >/.qgpu/share/limits", check=False
+    ).returncode
+
+    kube.run(tenant("whole", 100, None, ""))
+    assert kube.kubectl("exec", "whole", "--", "ls", "/etc/ld.so.preload", check=False).returncode
+
+    files = STATE_DIR / "limiter/pods" / kube.pod("greedy")["metadata"]["uid"]
+    assert files.exists()
+    kube.remove("greedy")
+    eventually(lambda: not files.exists())
+    becomes(lambda: list(states(machine)), ["modest"])
+
+
+def test_selftest(machine, kube, driver, tmp_path):
+    on_the_cards_clock = json.loads(json.dumps(driver))
+    on_the_cards_clock["containers"][0]["env"].append({"name": "LD_PRELOAD", "value": "/driver/libclock.so"})
+    (tmp_path / "driver.yaml").write_text(yaml.safe_dump(on_the_cards_clock))
+
+    def selftest(*arguments):
+        return qgpu("selftest", *arguments, env={"KUBECONFIG": kube.kubeconfig})
+
+    assert "with NVIDIA's driver" in selftest().stderr
+    assert "'gpu-1/9' is no empty" in selftest(f"{NAME}/9").stderr
+    memory_only = selftest(f"{NAME}/3", "--overrides", tmp_path / "driver.yaml")
+    assert (memory_only.returncode, memory_only.stdout.count("\nok ")) == (0, 4), memory_only
+    assert "Compute was not tested" in memory_only.stdout
+    kube.kubectl("label", "node", NAME, f"{MODE_LABEL}=fs")
+    try:
+        capped = selftest("--overrides", tmp_path / "driver.yaml", "-o", "json")
+    finally:
+        kube.kubectl("label", "node", NAME, f"{MODE_LABEL}-")
+    assert [check["passed"] for check in json.loads(capped.stdout)["checks"]] == [True] * 6, capped
+    becomes(lambda: "selftest" in kube.kubectl("get", "pods", "-n", "qgpu-system").stdout, False)

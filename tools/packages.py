@@ -1,0 +1,40 @@
+"""Installs the Debian packages that a group of checks needs, where it may."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+GROUPS = {
+    "lint": {"cppcheck": "cppcheck"},
+    "unit": {"gcc": "gcc", "musl-gcc": "musl-tools", "readelf": "binutils"},
+    "node": {
+        "buildah": "buildah",
+        "busybox": "busybox-static",
+        "gcc": "gcc",
+        "conntrack": "conntrack",
+        "containerd": "containerd",
+        "debootstrap": "debootstrap",
+        "ip": "iproute2",
+        "iptables": "iptables",
+        "runc": "runc",
+        "/usr/lib/cni/bridge": "containernetworking-plugins",
+    },
+}
+
+
+def ensure(group: str) -> list[str]:
+    """Returns the packages that are missing still."""
+    missing = [package for program, package in GROUPS[group].items() if not shutil.which(program)]
+    if not missing or os.geteuid() != 0 or not shutil.which("apt-get"):
+        return missing
+    print(f"Installing {', '.join(missing)}", flush=True)
+    environment = {**os.environ, "DEBIAN_FRONTEND": "noninteractive"}
+    for verb in (["update"], ["install", "--yes", "--no-install-recommends", "libc6-dev", *missing]):
+        subprocess.run(["apt-get", "-qq", *verb], env=environment, stdout=subprocess.DEVNULL, check=True)
+    return []
+
+
+if __name__ == "__main__":
+    if absent := ensure(sys.argv[1]):
+        print(f"Some checks need Debian's packages {', '.join(absent)}, or your system's equivalents.")
