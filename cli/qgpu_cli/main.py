@@ -1,5 +1,6 @@
 """The `qgpu` and `kubectl-qgpu` command. Each subcommand imports what it needs when it runs."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -48,6 +49,8 @@ def _flags_last(arguments: list[str]) -> list[str]:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the locale lacks is no reason to fail
     try:
         app(_flags_last(sys.argv[1:]))
     except QGPUError as error:

@@ -17,7 +17,7 @@ from qgpu.placement.outlook import Outlook, Prospects, weighted_sum
 
 @dataclass(frozen=True)
 class Tuning:
-    fragment: float = 0.3
+    fragment: float = 0.1
     """Room that the next request could not use."""
     leftover: float = 1.0
     """Room that would be left on a card after it has been offered `lookahead` more requests."""
@@ -26,8 +26,10 @@ class Tuning:
     """Room for which the node lacks CPU or memory."""
     pressure: float = 0.3
     """Taking from a model that other requests are confined to."""
-    node_fit: float = 0.375
+    node_fit: float = 0.1
     """For each card's worth of room in the node: the tighter node wins."""
+    draining: float = 5.0
+    """More of the same where pods come and go, because a node that is left alone then empties."""
     card_fit: float = 3.0
     """The same for the card, for shares."""
     scarcity: float = 3000.0
@@ -36,8 +38,9 @@ class Tuning:
 
 
 class Adaptive:
-    def __init__(self, fleet: Fleet, mix: Mapping[Shape, int], tuning: Tuning) -> None:
+    def __init__(self, fleet: Fleet, mix: Mapping[Shape, int], turnover: float, tuning: Tuning) -> None:
         self._fleet, self._tuning = fleet, tuning
+        self._node_fit = (tuning.node_fit + turnover * tuning.draining) / 100
         self.outlook = outlook = Outlook(fleet, mix)
         cards_in_class = np.bincount(fleet.card_class.ravel(), minlength=len(fleet.classes))
         allowed = outlook.need <= 100
@@ -88,9 +91,7 @@ class Adaptive:
         waste, hosts_multi = self._node_waste(after)
         scarcity = tuning.scarcity * self._multi_demand * np.exp(-self._multi_hosts / tuning.scarce_nodes)
         spoilt = weighted_sum(self._hosts_multi[rows] > hosts_multi, scarcity)
-        return np.asarray(
-            waste - self._waste[rows] + spoilt + tuning.node_fit / 100 * self._fleet.total_room[rows]
-        )
+        return np.asarray(waste - self._waste[rows] + spoilt + self._node_fit * self._fleet.total_room[rows])
 
     def _node_waste(self, state: Prospects) -> tuple[Floats, Mask]:
         """And which multi-card shapes each node could host."""

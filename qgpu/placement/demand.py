@@ -39,7 +39,9 @@ class Demand:
         self._recent: deque[Shape] = deque()
         self._counts: Counter[Shape] = Counter()
         self._mix: dict[Shape, int] = {}
-        self._unseen = 0
+        self._unseen = self._departures = 0
+        self.turnover = 0.0
+        """From 0 where the cluster only fills, to 1 where pods leave as fast as they come."""
 
     def observe(self, request: PodRequest) -> None:
         for shape in shapes_of(request):
@@ -52,9 +54,13 @@ class Demand:
                 if not self._counts[oldest]:
                     del self._counts[oldest]
 
-    def mix(self) -> dict[Shape, int]:
-        """How often each of the weightiest shapes came. It is the same object until a tenth more is known."""
+    def mix(self, departures: int) -> dict[Shape, int]:
+        """How often each of the weightiest shapes came. It is the same object until a tenth more is known.
+
+        `departures` is a running count of the pods that have left.
+        """
         if self._unseen > min(len(self._recent) // 10, _LONGEST_BETWEEN_UPDATES):
             ranked = sorted(self._counts.items(), key=lambda item: -item[1] * (CORE_PER_CARD + item[0].core))
-            self._mix, self._unseen = dict(ranked[:_MOST_SHAPES]), 0
+            self.turnover = min(1.0, (departures - self._departures) / self._unseen)
+            self._mix, self._unseen, self._departures = dict(ranked[:_MOST_SHAPES]), 0, departures
         return self._mix

@@ -73,6 +73,8 @@ class _Backoff:
 
 class Ledger:
     def __init__(self) -> None:
+        self.departures = 0
+        """How many pods have ended after holding cards."""
         self._cards: dict[str, dict[str, Card]] = {}  # by node, then object name
         self._card_nodes: dict[str, str] = {}
         self._offered: dict[str, tuple[Amount, Host]] = {}
@@ -152,6 +154,8 @@ class Ledger:
 
     def pod_ended(self, uid: str) -> None:
         """It is gone, or has Succeeded or Failed."""
+        claim = self._claims.get(uid)
+        self.departures += claim is not None and claim.stage is Stage.BOUND and bool(claim.charges)
         self._drop(uid)
         self._ended[uid] = None
         if len(self._ended) > _ENDED_PODS_REMEMBERED:

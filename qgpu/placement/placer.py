@@ -47,9 +47,9 @@ class Placer:
         """It must be used before the ledger changes again."""
         fleet, adaptive = self.fleet, None
         if Strategy.ADAPTIVE in (policy.node, policy.card):
-            mix = self.demand.mix()
+            mix = self.demand.mix(self._ledger.departures)
             if self._adaptive is None or not self._adaptive.outlook.is_current(mix):
-                self._adaptive = Adaptive(fleet, mix, self._tuning)
+                self._adaptive = Adaptive(fleet, mix, self.demand.turnover, self._tuning)
             adaptive = self._adaptive
             adaptive.catch_up()
         return Decision(fleet, adaptive, request, policy, among)

@@ -14,6 +14,7 @@ import yaml
 
 from qgpu_sandbox.control_plane import ControlPlane
 from qgpu_sandbox.supervisor import Supervisor
+from tests.limiter.rig import CARD_UUID
 from tests.node.images import QGPU_IMAGE, WORKLOAD_IMAGE
 from tests.support.builders import ROOT
 from tests.support.commands import run
@@ -37,6 +38,7 @@ class Machine:
         self.directory, self.programs = directory, kubernetes_bin()
         self.supervisor = Supervisor(directory)
         self.boards = boards(8)
+        self.boards[0].uuid = CARD_UUID  # the one card of the stand-in CUDA driver
         self.static_pods, self.reports = directory / "static-pods", directory / "reports"
 
     def start(self, archives):

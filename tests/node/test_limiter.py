@@ -24,13 +24,13 @@ def driver(machine):
     assert Build(directory).clock.exists()
     (directory / "card").touch()
     (directory / "card").chmod(0o666)
-    env = {"LD_LIBRARY_PATH": "/driver", "STANDIN_CARD": "/driver/card"}
+    env = {"LD_LIBRARY_PATH": str(directory), "STANDIN_CARD": f"{directory}/card"}
     return {
         "volumes": [{"name": "driver", "hostPath": {"path": str(directory)}}],
         "containers": [
             {
                 "env": [{"name": name, "value": value} for name, value in env.items()],
-                "volumeMounts": [{"name": "driver", "mountPath": "/driver"}],
+                "volumeMounts": [{"name": "driver", "mountPath": str(directory)}],
             }
         ],
     }
@@ -86,7 +86,9 @@ def test_a_confined_container_is_capped_and_its_neighbour_is_not_disturbed(machi
 
 def test_selftest(machine, kube, driver, tmp_path):
     on_the_cards_clock = json.loads(json.dumps(driver))
-    on_the_cards_clock["containers"][0]["env"].append({"name": "LD_PRELOAD", "value": "/driver/libclock.so"})
+    on_the_cards_clock["containers"][0]["env"].append(
+        {"name": "LD_PRELOAD", "value": f"{machine.directory}/cuda/libclock.so"}
+    )
     (tmp_path / "driver.yaml").write_text(yaml.safe_dump(on_the_cards_clock))
 
     def selftest(*arguments):

@@ -150,12 +150,27 @@ def test_each_level_can_be_adaptive_alone():
     ] == [["GPU-a-1"], ["GPU-a-0"], ["GPU-b-1"], ["GPU-b-1"], ["GPU-a-0"]]
 
 
+def test_adaptive_packs_nodes_tighter_where_pods_come_and_go():
+    """The pod leaves the small node a little short of CPU. That pays only if the large one can drain."""
+    members = (
+        replace(node("a", card(), card()), host_free=Host(15_000, 10**5)),
+        replace(node("b", *[card()] * 8), host_free=Host(10**5, 10**5)),
+    )
+    usual = request(app(100), host=Host(8000, 1000))
+    chosen = []
+    for departures in (0, 20):
+        cluster = Cluster(*members, seen=[usual] * 20)
+        cluster.ledger.departures = departures
+        chosen.append(cluster.choose(replace(usual, host=Host(9000, 1000))).node)
+    assert chosen == ["b", "a"]
+
+
 def test_the_mix_forgets_old_pods():
     demand = Demand()
     for core in (30, 70):
         for _ in range(PODS_REMEMBERED):
             demand.observe(request(app(core)))
-    assert {shape.core: count for shape, count in demand.mix().items()} == {70: PODS_REMEMBERED}
+    assert {shape.core: count for shape, count in demand.mix(0).items()} == {70: PODS_REMEMBERED}
 
 
 def wired(count, groups):

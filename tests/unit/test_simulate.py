@@ -176,6 +176,7 @@ def test_names_stay_text_in_the_report_and_the_csv(tmp_path):
     "saved",
     [
         lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: (text + "Total,77000,434176,9,3600,,,\n").encode(),
         lambda text: text.replace(",", "\t").encode("utf-16"),
         lambda text: ("sep=;\n" + text.replace(",", ";")).encode("cp1252"),
         lambda text: ("Pods in March,,\n,,\n" + text.replace("\n", "\n,,,\n")).encode(),

@@ -5,6 +5,7 @@ import csv
 import io
 import itertools
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -15,6 +16,7 @@ from qgpu.model.errors import InvalidInput, quoted
 MAX_FILE_BYTES = 64 * 2**20
 _HEADER_WITHIN_ROWS = 20
 _MISSING = frozenset({"", "-", "n/a", "na", "#n/a", "nan", "null", "none"})
+_TOTALS = frozenset({"total", "totals", "grand total", "subtotal"})
 _PLAIN = re.compile(r"\d{1,15}([.,]\d{1,15})?(e[+-]?\d{1,2})?", re.ASCII | re.IGNORECASE)
 _GROUPED = re.compile(
     r"\d{1,3}(?P<mark>[., '\u2019\u00a0\u202f])\d{3}((?P=mark)\d{3})*(?P<zeros>[.,]0{1,2})?", re.ASCII
@@ -35,7 +37,7 @@ class Row:
         return InvalidInput(f"{self.where}: {column} is {quoted(self.cells.get(column, ''))}; {fix}")
 
     def optional_number(self, column: str) -> int | None:
-        text = self.text(column).removeprefix("+")
+        text = unicodedata.normalize("NFKC", self.text(column)).removeprefix("+")
         if not text:
             return None
         if grouped := _GROUPED.fullmatch(text):
@@ -63,6 +65,8 @@ def read_rows(path: Path, required: Sequence[str]) -> Iterator[Row]:
         for cells in itertools.islice(reader, skipped, None):
             cells = [_cleaned(cell) for cell in cells]
             if not any(cells) or cells[0].startswith("#") or [_column(cell) for cell in cells] == header:
+                continue
+            if cells[0].lower().rstrip(":") in _TOTALS:
                 continue
             where = f"{path} line {reader.line_num}"
             if any(cells[len(header) :]):
