@@ -31,8 +31,8 @@ from qgpu_deviceplugin.naming import Candidate, candidates
 log = logging.getLogger(__name__)
 
 _MEANT_FOR = "qgpu.io/meant-for"
-_AMBIGUITY_SECONDS = 1.2
-"""A rejected pod can look like a new one for up to a second, until its status reaches the API."""
+_AMBIGUITY_SECONDS = 3.0
+"""A rejected pod can look like a new one until its status reaches the API: a second, or more under load."""
 _OUTAGE_SECONDS = 60.0
 """An error fails the pod for good, but waiting blocks every admission on the node."""
 

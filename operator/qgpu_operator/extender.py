@@ -1,6 +1,7 @@
 """kube-scheduler's extender protocol."""
 
 import logging
+from typing import Any
 
 import msgspec
 from aiohttp import web
@@ -26,6 +27,11 @@ class Candidates(msgspec.Struct, rename="pascal"):
             raise ValueError("the pod needs a UID, a namespace and a name")
 
 
+class Victims(msgspec.Struct, rename="pascal"):
+    pod: PodToSchedule
+    node_name_to_meta_victims: dict[str, Any]
+
+
 class BindArguments(msgspec.Struct, rename="pascal"):
     pod_name: str
     pod_namespace: str
@@ -39,6 +45,7 @@ class Extender:
         self.routes = [
             web.post("/filter", self._filter),
             web.post("/prioritize", self._prioritize),
+            web.post("/preempt", self._preempt),
             web.post("/bind", self._bind),
         ]
 
@@ -61,6 +68,15 @@ class Extender:
         except QGPUError:
             scores = {}  # this verb has no way to report an error; bind will
         return json_response([{"Host": node, "Score": score} for node, score in scores.items()])
+
+    async def _preempt(self, request: web.Request) -> web.Response:
+        asked = await read_json(request, Victims)
+        victims = asked.node_name_to_meta_victims
+        try:
+            nodes = self._scheduler.worth_preempting(asked.pod, list(victims))
+        except InvalidInput:
+            nodes = ()
+        return json_response({"NodeNameToMetaVictims": {node: victims[node] for node in nodes}})
 
     async def _bind(self, request: web.Request) -> web.Response:
         asked = await read_json(request, BindArguments)

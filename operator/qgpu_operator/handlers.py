@@ -22,14 +22,18 @@ from qgpu_operator.settings import Settings
 async def run_operator(api: Api, settings: Settings) -> None:
     runtime = Runtime(api, settings)
     stop = asyncio.Event()
-    registry = kopf.OperatorRegistry()
+    registry, logins = kopf.OperatorRegistry(), itertools.count()
     work: list[asyncio.Task[None]] = []
 
     @kopf.on.login(registry=registry)
     async def login(**_: Any) -> kopf.ConnectionInfo:
+        # kopf gives up if it gets the same credentials again after a 401, so each has another priority.
+        if priority := next(logins):
+            await asyncio.sleep(1)
         scheme, _space, token = (await api.authorization() or "").partition(" ")
         found = api.configuration
         return kopf.ConnectionInfo(
+            priority=priority,
             server=found.host,
             ca_path=found.ssl_ca_cert,
             insecure=not found.verify_ssl,

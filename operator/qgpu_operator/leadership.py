@@ -141,7 +141,7 @@ class Leadership:
         try:
             await touch(self._api, pod_ref(pod))
         except ApiError as error:
-            if error.status not in (400, 403, 422):
+            if error.status not in (400, 403, 422) and "failed calling webhook" not in str(error):
                 raise
             # One namespace's policy must not stop all scheduling. The plugin still refuses to overfill.
             log.error("may not annotate a pod", extra={"pod": str(pod_ref(pod)), "error": str(error)})

@@ -2,10 +2,11 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from qgpu.kube.objects import PodToSchedule, Taint, Toleration
+from qgpu.kube.objects import Pod, PodToSchedule, Taint, Toleration
 from qgpu.kube.reading import pod_ref, request_with_selector
+from qgpu.model.cards import Reason
 from qgpu.model.errors import QGPUError
 from qgpu.model.policy import Policy
 from qgpu.model.request import PodRequest
@@ -39,9 +40,31 @@ class Scheduler:
         self._waiting.remove(ref.uid)
         result = self._nodes_for(pod, request, policy, offered)
         if isinstance(result, Refusal):
+            result = self._in_context(result, request, offered)
             self._waiting.add(pod, request, offered)
             log.info("refused", extra={"pod": str(ref), "uid": ref.uid, "reason": str(result)})
         return result
+
+    def _in_context(self, refusal: Refusal, request: PodRequest, offered: Sequence[str]) -> Refusal:
+        """`can never fit` holds only for the nodes that were offered, and CPU may free up on the others."""
+        with_cards = self._ledger.node_names()
+        count = sum(name in with_cards for name in offered)
+        if refusal.reason is not Reason.NEVER_FITS or count == len(with_cards):
+            return refusal
+        others = "for their CPU, memory, taints or labels"
+        if not count:
+            return Refusal(
+                Reason.FULL, f"needs {request}; Kubernetes ruled out all nodes with cards, {others}"
+            )
+        return Refusal(refusal.reason, f"{refusal.detail}; Kubernetes ruled out other nodes {others}")
+
+    def worth_preempting(self, pod: Pod, nodes: Sequence[str]) -> Collection[str]:
+        """kube-scheduler evicts for CPU and memory without seeing cards. That helps only where they fit."""
+        request = request_with_selector(pod)
+        if not request.containers:
+            return nodes
+        merits = self._placer.merits(request, Policy(), nodes)
+        return () if isinstance(merits, Refusal) else merits
 
     def _nodes_for(
         self, pod: PodToSchedule, request: PodRequest, policy: Policy, offered: Sequence[str]

@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 _ANSWER_SECONDS = 2.0
 """How long room is left for a touched pod. It may never come: CPU or a taint can stop it first."""
 _LONGEST_PATIENCE_SECONDS = 300.0
+_NEVER = float("-inf")
 _TOUCHES_PER_PASS = 50
 _STEPS_PER_POD = 2_000
 
@@ -40,7 +41,8 @@ class _Waiter:
     ruled_out: frozenset[str]
     """GPU nodes that kube-scheduler did not offer."""
     refused_at: float
-    touched_at: float = float("-inf")
+    touched_at: float = _NEVER
+    keeps_room: bool = False
     patience: float = _ANSWER_SECONDS
 
 
@@ -81,16 +83,20 @@ class WaitingRoom:
         nodes = {name: self._ledger.node(name) for name in self._changed_at}
         no_room: set[tuple[PodRequest, str]] = set()
         due, any_room = [], False
+        # Each call that went unanswered lets one more pod try for the same room, so the rounds double.
+        extra = sum(_NEVER < waiter.touched_at <= now - _ANSWER_SECONDS for waiter in self._waiters.values())
         for waiter in sorted(self._waiters.values(), key=lambda waiter: waiter.rank):
             filled = self._find_room(waiter, nodes, no_room)
             if filled is None:
                 continue
             any_room = True
             if now >= waiter.touched_at + waiter.patience:
+                waiter.keeps_room = waiter.touched_at == _NEVER and extra <= 0
+                extra -= waiter.touched_at == _NEVER
                 waiter.touched_at = now
                 waiter.patience = min(waiter.patience * 2, _LONGEST_PATIENCE_SECONDS)
                 due.append(waiter)
-            if now < waiter.touched_at + _ANSWER_SECONDS:
+            if waiter.keeps_room and now < waiter.touched_at + _ANSWER_SECONDS:
                 nodes[filled.name] = filled
             if len(due) == _TOUCHES_PER_PASS:
                 break

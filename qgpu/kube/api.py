@@ -18,6 +18,7 @@ import yaml
 from kubernetes.aio import config as kube_config
 from kubernetes.aio.client.configuration import Configuration
 
+from qgpu.kube.decoding import decode
 from qgpu.model.errors import QGPUError
 
 T = TypeVar("T")
@@ -146,7 +147,7 @@ class Api:
             return await response.read()
 
     async def get(self, path: str, kind: type[T]) -> T:
-        return msgspec.json.decode(await self._send("GET", path), type=kind)
+        return decode(await self._send("GET", path), kind)
 
     async def find(self, path: str, kind: type[T]) -> T | None:
         try:
@@ -176,7 +177,7 @@ class Api:
         params = {"limit": str(PAGE_SIZE), **selectors}
         while True:
             body = await self._send("GET", path, params=params)
-            page = msgspec.json.decode(body, type=_Page[kind])  # type: ignore[valid-type]
+            page = decode(body, _Page[kind])  # type: ignore[valid-type]
             items += page.items
             if not page.metadata.continue_:
                 return items, page.metadata.resource_version

@@ -15,6 +15,8 @@ from qgpu.model.resources import MIB, parse_core, parse_memory
 from qgpu.model.selector import parse_selector
 from qgpu.placement.ledger import Claim, Ledger, PodRef
 
+_NODE_REJECTIONS = ("UnexpectedAdmissionError", "OutOf", "TopologyAffinityError", "SMTAlignmentError")
+"""kubelet's reasons that would hit a replacement on the same node too, but not on another."""
 _LARGEST = 2**31 - 1
 
 
@@ -126,7 +128,7 @@ def record_pod(ledger: Ledger, old: objects.Pod | None, new: objects.Pod | None,
     if new is None:
         if old is not None:
             ledger.pod_ended(old.metadata.uid)
-    elif new.finished and new.status.reason.startswith(("UnexpectedAdmissionError", "OutOf")):
+    elif new.finished and new.status.reason.startswith(_NODE_REJECTIONS):
         ledger.pod_rejected(new.metadata.uid, now)
     elif new.finished:
         ledger.pod_ended(new.metadata.uid)

@@ -9,6 +9,7 @@ import aiohttp
 import msgspec
 
 from qgpu.kube.api import Api, ApiError
+from qgpu.kube.decoding import decode
 from qgpu.kube.objects import Object
 from qgpu.kube.retry import delays
 from qgpu.kube.store import Store
@@ -31,9 +32,6 @@ class _Failure(msgspec.Struct):
     message: str = ""
 
 
-_EVENTS = msgspec.json.Decoder(_Event)
-
-
 class Mirror(Store[T]):
     """A Store that follows the API."""
 
@@ -49,7 +47,6 @@ class Mirror(Store[T]):
         self.synced = asyncio.Event()
         self._api, self._path, self._kind = api, path, kind
         self._selectors = selectors
-        self._decoder = msgspec.json.Decoder(kind)
         self._version = ""
         self._relist_wanted = asyncio.Event()
         self._relist_waiters: list[asyncio.Event] = []
@@ -111,7 +108,7 @@ class Mirror(Store[T]):
         seconds = WATCH_SECONDS + _SILENCE_SECONDS
         async with self._api.stream("GET", self._path, params=params, seconds=seconds) as response:
             async for line in _lines(response):
-                self._handle(_EVENTS.decode(line))
+                self._handle(decode(line, _Event))
 
     def _handle(self, event: _Event) -> None:
         if event.type == "ERROR":
@@ -120,7 +117,7 @@ class Mirror(Store[T]):
         if event.type == "BOOKMARK":
             self._version = msgspec.json.decode(event.object, type=Object).metadata.resource_version
             return
-        item = self._decoder.decode(event.object)
+        item = decode(event.object, self._kind)
         if event.type == "DELETED":
             self.delete(item)
         else:

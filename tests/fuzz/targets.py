@@ -22,7 +22,7 @@ from qgpu.web import decode_body
 from qgpu_operator.admission.pods import NewPod, Workload
 from qgpu_operator.admission.review import Rules, review_pod
 from qgpu_operator.admission.webhooks import AdmissionReview, Webhooks
-from qgpu_operator.extender import BindArguments, Candidates
+from qgpu_operator.extender import BindArguments, Candidates, Victims
 from tests.support.builders import app, card, container, init, node, pod, request, sidecar
 
 _NODE = node("a", card(30), card(), card(size=40000))
@@ -69,6 +69,8 @@ def annotations(data):
 def extender(data):
     with contextlib.suppress(web.HTTPBadRequest):
         decode_body(data, BindArguments)
+    with contextlib.suppress(web.HTTPBadRequest):
+        decode_body(data, Victims)
     with contextlib.suppress(web.HTTPBadRequest, InvalidInput):
         asked = reading.request_with_selector(decode_body(data, Candidates).pod)
         result = place(asked, [_NODE], Policy()) if asked.containers else None

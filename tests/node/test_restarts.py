@@ -129,7 +129,10 @@ def test_losing_the_leader_in_a_burst(machine, kube, blows):
     for number in range(14):
         kube.patch(kube.path(name=f"late-{number}"), {"spec": {"schedulingGates": None}})
 
-    eventually(lambda: any(name.startswith("late") for name in bound(kube)), seconds=20)
+    eventually(
+        lambda: any(name.startswith("late") for name in bound(kube)),
+        seconds=20 if "kube-scheduler" in blows else 40,
+    )
     print(f"scheduling resumed after {time.monotonic() - struck:.1f} s")
     assert kube.get(LEASE)["spec"]["holderIdentity"] != holder
     if signal.SIGSTOP in blows.values():

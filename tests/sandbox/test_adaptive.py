@@ -3,19 +3,13 @@
 import json
 
 from qgpu_sandbox.topology import NodePlan, Plan, uniform
-from tests.support.builders import ALLOCATION, CORE, container, on_node, pod
+from tests.support.builders import ALLOCATION, CORE, on_node, pod, with_cpu
 from tests.support.kube import NODES
 from tests.support.sandboxes import qgpu
 from tests.support.waiting import becomes, eventually
 
 PLAN = Plan([*uniform(2, 2, "T4").nodes, NodePlan("plain")])
 NOWHERE = {"nodeSelector": {"no-such": "node"}}
-
-
-def with_cpu(name, core, cpus, **fields):
-    main = container(core)
-    main["resources"]["requests"] = {"cpu": cpus}
-    return pod(name, containers=[main], **fields)
 
 
 def forget(lab):
@@ -130,3 +124,24 @@ def test_simulate_from_the_cluster(kube, lab, tmp_path):
         line.split(",")[0].partition("/")[2] for line in (tmp_path / "out.csv").read_text().splitlines()[1:]
     }
     assert replayed == {"share", "pair", "waiting", "near"}
+
+
+def test_a_pod_that_waits_for_cpu_is_not_told_that_it_can_never_fit(kube):
+    kube.create(*(with_cpu(f"hog-{n}", None, 90, **on_node(f"gpu-{n}")) for n in (1, 2)))
+    kube.all_running(["hog-1", "hog-2"])
+    kube.create(with_cpu("waiter", 10, 20))
+    assert "Kubernetes ruled out all nodes with cards" in kube.pending("waiter", "qGPU: full")
+    kube.remove("hog-2")
+    assert kube.cards("waiter") == "gpu-2/0"
+
+
+def test_preemption_for_cpu_happens_only_where_the_cards_are_free(kube):
+    for name, value in (("high", 1000), ("middle", 500)):
+        kube.post("/apis/scheduling.k8s.io/v1/priorityclasses", {"metadata": {"name": name}, "value": value})
+    # kube-scheduler would rather take the victims of lowest priority, which are on the two useless nodes.
+    kube.run(pod("holder", 200, priorityClassName="high", **on_node("gpu-1")))
+    hogs = {"plain": {}, "gpu-1": {}, "gpu-2": {"priorityClassName": "middle"}}
+    kube.create(*(with_cpu(f"on-{node}", None, 90, **on_node(node), **extra) for node, extra in hogs.items()))
+    kube.all_running([f"on-{node}" for node in hogs])
+    assert kube.run(with_cpu("important", 100, 20, priorityClassName="high")) == "gpu-2/0"
+    assert sorted(kube.pods()) == ["holder", "important", "on-gpu-1", "on-plain"]

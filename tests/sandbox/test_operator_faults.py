@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import itertools
+import json
 import signal
 import threading
 import time
@@ -173,7 +174,8 @@ def test_a_gpu_object_deleted_or_edited_by_hand_is_restored(kube):
 def test_an_unreadable_allocation_closes_its_node(kube):
     assert kube.run(pod("garbled", 10)) == "gpu-1/0"
     kube.as_operator().patch(
-        kube.path(name="garbled"), {"metadata": {"annotations": {ALLOCATION: '{"version": 1, "cont'}}}
+        kube.path(name="garbled") + "/status",
+        {"metadata": {"annotations": {ALLOCATION: '{"version": 1, "cont'}}},
     )
     becomes(kube.core_in_status, {})
     assert kube.run(pod("elsewhere", 10)) == "gpu-2/0"
@@ -232,3 +234,53 @@ def test_a_damaged_certificate_is_replaced(kube):
         return kube.get(secret)["data"]["tls.crt"] != before
 
     eventually(replaced)
+
+
+def test_a_pod_nested_deeper_than_pythons_stack_stops_nothing(kube, lab):
+    owner = {
+        "manager": "deep",
+        "operation": "Update",
+        "apiVersion": "v1",
+        "fieldsType": "FieldsV1",
+        "fieldsV1": "DEEP",
+    }
+    manifest = pod("deep", nodeName="gpu-1")
+    manifest["metadata"]["managedFields"] = [owner]
+    body = json.dumps(manifest).replace('"DEEP"', '{"f:a":' * 3000 + "{}" + "}" * 3000)
+    stored = kube.session.post(kube.server + kube.path(), body, headers={"Content-Type": "application/json"})
+    try:
+        assert stored.text.count('"f:a"') == 3000
+        assert kube.run(pod("through-the-watch", 10)) == "gpu-1/0"
+        lab.kill_and_restart("operator")
+        assert kube.run(pod("through-the-list", 10)) == "gpu-1/0"
+    finally:
+        kube.remove("deep", force=True)
+
+
+def test_other_peoples_broken_webhooks_and_our_missing_one_do_not_stop_a_takeover(kube, lab):
+    configurations = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
+    kube.create(pod("gated", 10, schedulingGates=[{"name": "example.com/later"}]))
+    ours = kube.get(f"{configurations}/qgpu")
+    broken = {
+        **{
+            key: ours["webhooks"][0][key]
+            for key in ("admissionReviewVersions", "sideEffects", "failurePolicy")
+        },
+        "name": "broken.example.com",
+        "clientConfig": {"service": {"namespace": "default", "name": "absent"}},
+        "objectSelector": {"matchLabels": {"guarded": "yes"}},
+        "rules": [
+            {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods/status"], "operations": ["UPDATE"]}
+        ],
+    }
+    kube.patch(kube.path(name="gated"), {"metadata": {"labels": {"guarded": "yes"}}})
+    kube.post(configurations, {"metadata": {"name": "broken"}, "webhooks": [broken]})
+    kube.delete(f"{configurations}/qgpu")
+    try:
+        lab.kill_and_restart("operator")
+        assert kube.run(pod("next", 10)) == "gpu-1/0"
+        assert lab.log("operator", "may not annotate a pod")
+        assert any("is missing" in record["message"] for record in lab.log("operator"))
+    finally:
+        kube.delete(f"{configurations}/broken")
+        kube.post(configurations, {**ours, "metadata": {"name": "qgpu"}})

@@ -31,6 +31,12 @@ def pod(name, core=None, memory=None, *, annotations=None, labels=None, **spec):
     }
 
 
+def with_cpu(name, core, cpus, **fields):
+    main = container(core)
+    main["resources"]["requests"] = {"cpu": cpus}
+    return pod(name, containers=[main], **fields)
+
+
 def on_node(name):
     return {"nodeSelector": {"kubernetes.io/hostname": name}}
 

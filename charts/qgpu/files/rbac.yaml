@@ -7,7 +7,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: qgpu-operator}
 rules:
-  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/binding, events], verbs: [create]}
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [nodes, resourcequotas], verbs: [list, watch]}

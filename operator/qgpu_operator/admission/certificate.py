@@ -172,8 +172,12 @@ class CertificateKeeper:
         trusted = True
         for path, mirror in self._configurations.items():
             configuration = mirror.objects.get(_CONFIGURATION)
-            if configuration is None:
+            if not mirror.synced.is_set():
                 return False
+            if configuration is None:
+                if not self._served:
+                    log.error("%s/%s is missing; restore it with helm upgrade", path, _CONFIGURATION)
+                continue
             bundles = [_parse(webhook.client_config.ca_bundle) for webhook in configuration.webhooks]
             if all(certificate in bundle for bundle in bundles):
                 continue
