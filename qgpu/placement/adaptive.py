@@ -24,7 +24,7 @@ class Tuning:
     lookahead: int = 4
     stranded: float = 0.5
     """Room for which the node lacks CPU or memory."""
-    pressure: float = 0.3
+    pressure: float = 0.1
     """Taking from a model that other requests are confined to."""
     node_fit: float = 0.1
     """For each card's worth of room in the node: the tighter node wins."""
@@ -51,7 +51,9 @@ class Adaptive:
         self._room_per_cpu = (size / np.maximum(outlook.cpu_milli, 1)).astype(np.float32)
         self._room_per_ram = (size / np.maximum(outlook.ram_mib, 1)).astype(np.float32)
         self._pressure = allowed @ (self._by_demand * cards_in_class[1:].sum() / cards_allowed)
-        self._leftover = self._expected_leftover()
+        # A request that is confined to few cards comes to each of them all the more often.
+        local = outlook.counts * allowed / cards_allowed
+        self._leftover = self._expected_leftover(local / np.maximum(local.sum(axis=1, keepdims=True), 1e-12))
         self._multi = np.flatnonzero(outlook.cards > 1)
         self._multi_demand = _normalised(self._by_demand[self._multi])
         self._waste = np.zeros(len(fleet.nodes), np.float32)
@@ -103,7 +105,7 @@ class Adaptive:
         stranded = state.room - weighted_sum(fed, self._by_demand)
         return self._tuning.fragment * fragment + self._tuning.stranded * stranded, hostable[:, self._multi]
 
-    def _expected_leftover(self) -> Floats:
+    def _expected_leftover(self, chances: Floats) -> Floats:
         """By class and room. The card declines a request where that leaves less in the end."""
         levels = np.arange(101)
         remaining = levels[None, :, None] - self.outlook.need[:, None, :]
@@ -111,7 +113,7 @@ class Adaptive:
         leftover = np.tile(levels.astype(np.float64), (len(self._fleet.classes), 1))
         for _ in range(self._tuning.lookahead):
             gain = np.maximum(leftover[:, :, None] - leftover[classes, np.maximum(remaining, 0)], 0)
-            leftover = leftover - (gain * (remaining >= 0)) @ self._by_count
+            leftover = leftover - np.einsum("kls,ks->kl", gain * (remaining >= 0), chances)
         return leftover
 
 
