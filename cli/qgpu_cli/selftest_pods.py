@@ -14,7 +14,7 @@ import yaml
 from qgpu.kube import objects, paths, reading
 from qgpu.kube.api import Api, ApiError
 from qgpu.limiter import MODE_LABEL, Mode, parse_mode
-from qgpu.limiter.selftest import SHARE_MIB, TOLERANCE_POINTS, Check, Report, memory_checks
+from qgpu.limiter.selftest import SHARE_MIB, Report, compute_check, memory_checks
 from qgpu.model import names
 from qgpu.model.errors import InvalidInput, QGPUError, quoted
 
@@ -22,6 +22,8 @@ Json = dict[str, Any]
 
 _POD_SECONDS = 180
 _MODEST_MIB = 512
+_LENDING_SECONDS = 6
+"""Three rounds of the plugin, which is what lends unallocated compute."""
 
 
 async def run_in_cluster(
@@ -57,22 +59,29 @@ async def _test(tenants: "_Tenants", mode: Mode, seconds: float, node: str) -> R
     if mode is not Mode.BEST_EFFORT:
         ((calibrated, alone),) = await tenants.run({100: ["calibrate", f"spin 0 {seconds}"]})
         spin, full_rate = [f"spin {calibrated['turns']} {seconds}"], alone["kernels_per_second"]
+    together = spin if mode is Mode.FIXED_SHARE else []
+    # The modest tenant goes on holding its memory, so that it is there when the other oversteps.
     greedy, modest = await tenants.run(
         {
-            20: ["card", f"fill {SHARE_MIB + 256}", "free", f"fill {_MODEST_MIB}", *spin],
-            60: [f"fill {_MODEST_MIB}", *spin],
+            20: ["card", f"fill {SHARE_MIB + 256}", "free", f"fill {_MODEST_MIB}", *together],
+            60: [f"fill {_MODEST_MIB}", *(together or [f"wait {seconds}"])],
         }
     )
     checks = memory_checks(seen=greedy[0], overstep=greedy[1], neighbour=modest[0], again=greedy[3])
-    if not spin:
+    if mode is Mode.BEST_EFFORT:
         note = f"Compute was not tested. To have {node} cap it, label it {MODE_LABEL}=fixed-share."
         return Report(tenants.uuid, tuple(checks), (note,))
-    for core, answers in ((20, greedy), (60, modest)):
-        percent = 100 * answers[-1]["kernels_per_second"] / full_rate
-        most = core if mode is Mode.FIXED_SHARE else 100 - (80 - core)  # with all that is unallocated
-        passed = core - TOLERANCE_POINTS <= percent <= most + TOLERANCE_POINTS
-        expected = f"{core if most == core else f'{core} to {most}'} %, within {TOLERANCE_POINTS} points"
-        checks.append(Check(f"Compute of core {core} under {mode}", passed, expected, f"{percent:.1f} %"))
+    if mode is Mode.FIXED_SHARE:
+        timed = [(20, 20, greedy[-1]), (60, 60, modest[-1])]
+    else:
+        (lone,) = await tenants.run({20: [f"wait {_LENDING_SECONDS}", *spin]})
+        timed = [(20, 100, lone[-1])]
+    for core, expected, answer in timed:
+        checks.append(
+            compute_check(
+                mode, core, expected, 100 * answer["kernels_per_second"] / full_rate, len(timed) > 1
+            )
+        )
     return Report(tenants.uuid, tuple(checks))
 
 

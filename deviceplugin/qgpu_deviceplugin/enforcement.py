@@ -91,8 +91,9 @@ class Enforcer:
             used = total(charge for _, claim in claims for charge in claim.charges.items())
             allocated = {uuid: amount.core for uuid, amount in used.items()}
             try:
-                states = await asyncio.to_thread(self._limiter.sync, owners, self._mode, allocated)
+                # Pruning comes first, because it may free the space that writing needs.
                 await asyncio.to_thread(self._limiter.prune, seen | self._unseen.keys())
+                states = await asyncio.to_thread(self._limiter.sync, owners, self._mode, allocated)
             except OSError as error:
                 log.error("cannot keep the limiter's files", extra={"error": str(error)})
                 return

@@ -46,6 +46,7 @@ class Limiter:
         self.library = _install(library, root.absolute() / "lib")
         self._clock = clock
         self._progress: dict[Share, tuple[float, float]] = {}
+        self._uncapped: set[Share] = set()
 
     def directory(self, share: Share) -> Path:
         return self._pods / share.pod_uid / share.container
@@ -85,16 +86,19 @@ class Limiter:
         cards = defaultdict(list)
         for share in states:
             cards[share.card_uuid].append(share)
+        paces: dict[Share, Pace] = {}
         for uuid, tenants in cards.items():
-            for share, pace in divide(tenants, mode, allocated_core.get(uuid, WHOLE_CARD), busy).items():
-                self._write_limits(share, pace)
+            paces |= divide(tenants, mode, allocated_core.get(uuid, WHOLE_CARD), busy)
+        self._uncapped = {share for share in busy if paces[share].permille == Pace().permille}
+        for share, pace in paces.items():
+            self._write_limits(share, pace)
         return states
 
     def prune(self, pod_uids: Collection[str]) -> None:
         """Remove the files of all pods but these. Miss none: a container needs its files to restart."""
         for directory in self._pods.iterdir():
             if directory.name not in pod_uids:
-                shutil.rmtree(directory)
+                shutil.rmtree(directory, ignore_errors=True)  # one that resists must not shield the rest
 
     def _busy(self, states: Mapping[Share, State]) -> set[Share]:
         """Those charged for compute lately. One that lies gains only a part of what is unallocated."""
@@ -103,7 +107,8 @@ class Limiter:
             charged, changed_at = self._progress.get(share, (0.0, -float("inf")))
             progress[share] = (
                 current.compute_seconds,
-                changed_at if charged == current.compute_seconds else now,
+                # One that has been lent the whole card is not metered, so its silence says nothing.
+                changed_at if charged == current.compute_seconds and share not in self._uncapped else now,
             )
         self._progress = progress
         return {share for share, (_, changed_at) in progress.items() if now - changed_at < IDLE_AFTER_SECONDS}

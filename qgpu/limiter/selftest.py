@@ -193,16 +193,19 @@ class _Bench:
                 tenant.tell(f"spin {self.turns} {self.seconds}")
                 tenant.finish()
             percents = [100 * tenant.answer()["kernels_per_second"] / self.full_rate for tenant in tenants]
-        company = "a neighbour" if len(tenants) > 1 else "no neighbour"
         return [
-            Check(
-                f"Compute of core {core} under {mode}, with {company}",
-                abs(percent - expected) <= TOLERANCE_POINTS,
-                f"{expected} %, within {TOLERANCE_POINTS} points",
-                f"{percent:.1f} %",
-            )
+            compute_check(mode, core, expected, percent, len(tenants) > 1)
             for (core, expected), percent in zip(percent_by_core.items(), percents, strict=True)
         ]
+
+
+def compute_check(mode: Mode, core: int, expected: int, percent: float, has_neighbour: bool) -> Check:
+    return Check(
+        f"Compute of core {core} under {mode}, with {'a' if has_neighbour else 'no'} neighbour",
+        abs(percent - expected) <= TOLERANCE_POINTS,
+        f"{expected} %, within {TOLERANCE_POINTS} points",
+        f"{percent:.1f} %",
+    )
 
 
 def memory_checks(seen: Answer, overstep: Answer, neighbour: Answer, again: Answer) -> list[Check]:

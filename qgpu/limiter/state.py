@@ -68,14 +68,14 @@ def _read(file: int) -> State:
     found = os.fstat(file)
     if not stat.S_ISREG(found.st_mode):
         return State(Status.UNREADABLE)
+    if found.st_size > SIZE:
+        os.ftruncate(file, SIZE)  # The container may not keep data on the host's disk.
     data = os.pread(file, SIZE, 0)
     if len(data) < SIZE:
         return State(Status.UNREADABLE)
     magic, version, loaded, enforced, context, refusals, throttled, charged, slots = _HEADER.unpack_from(data)
     if (magic, version) != (MAGIC, VERSION):
         return State(Status.UNREADABLE)
-    if found.st_size > SIZE:
-        os.ftruncate(file, SIZE)  # The container may not keep data on the host's disk.
     offsets = range(_HEADER.size, SIZE, _SLOT.size)[:slots]
     used = sum(held for at in offsets if (held := _SLOT.unpack_from(data, at)[0]) and _is_locked(file, at))
     return State(

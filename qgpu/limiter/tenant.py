@@ -7,6 +7,7 @@ Commands are the arguments, or else the lines of standard input. Each is answere
     card                  the card's UUID, and its total and free MiB as this process sees them
     fill MIB              allocate until that much is held or the driver refuses
     free                  free it all
+    wait SECONDS          keep what is held, and do nothing
     calibrate             the number of turns that keeps the card busy for about 2 ms
     spin TURNS SECONDS    keep the card busy, and count the kernels that finish each second;
                           0 turns means what calibrate found
@@ -14,6 +15,7 @@ Commands are the arguments, or else the lines of standard input. Each is answere
 
 import ctypes
 import json
+import select
 import sys
 import time
 import uuid
@@ -100,6 +102,10 @@ class Tenant:
             self._call("cuMemFree_v2", self._held.pop())
         return {"held_mib": 0}
 
+    def wait(self, seconds: float) -> Answer:
+        select.select([], [], [], seconds)
+        return {}
+
     def _run(self, turns: int, launches: int) -> None:
         if not self._kernel:
             module = c_void_p()
@@ -140,7 +146,7 @@ def serve(lines: Iterable[str]) -> None:
     tenant = Tenant()
     commands: dict[str, Callable[..., Answer]] = {
         command.__name__: command
-        for command in (tenant.card, tenant.fill, tenant.free, tenant.calibrate, tenant.spin)
+        for command in (tenant.card, tenant.fill, tenant.free, tenant.wait, tenant.calibrate, tenant.spin)
     }
     for line in lines:
         try:
@@ -148,7 +154,7 @@ def serve(lines: Iterable[str]) -> None:
             answer = commands[name](*map(float, arguments))
         except (KeyError, TypeError, ValueError):
             raise TenantError(
-                f"cannot run {line.strip()!r}: use card, fill MIB, free, calibrate or spin TURNS SECONDS"
+                f"cannot run {line.strip()!r}: use card, fill, free, wait, calibrate or spin"
             ) from None
         print(json.dumps(answer), flush=True)
 

@@ -176,7 +176,7 @@ class Decision:
         for placement in self._each_placement():
             placements.append(placement)
             kinds.add(fleet.kind[fleet.rows[placement.node]])
-            if len(kinds) > limit:
+            if len(kinds) >= limit:
                 break
         rows = np.array([fleet.rows[placement.node] for placement in placements], np.int64)
         rooms = fleet.room[:, rows]

@@ -182,10 +182,15 @@ def test_a_damaged_state_file_is_unreadable(tmp_path, make):
     assert state.read_state(tmp_path / "state") == State(Status.UNREADABLE)
 
 
-def test_a_grown_state_file_is_cut_back(tmp_path):
-    (path := tmp_path / "state").write_bytes(state.EMPTY)
+@pytest.mark.parametrize(
+    ("start", "status"),
+    [(state.EMPTY, Status.NOT_LOADED), (b"", Status.UNREADABLE)],
+    ids=["whole", "overwritten"],
+)
+def test_a_grown_state_file_is_cut_back(tmp_path, start, status):
+    (path := tmp_path / "state").write_bytes(start)
     os.truncate(path, 2**40)
-    assert state.read_state(path).status is Status.NOT_LOADED
+    assert state.read_state(path).status is status
     assert path.stat().st_size == state.SIZE
 
 

@@ -99,10 +99,11 @@ def test_selftest(machine, kube, driver, tmp_path):
     memory_only = selftest(f"{NAME}/3", "--overrides", tmp_path / "driver.yaml")
     assert (memory_only.returncode, memory_only.stdout.count("\nok ")) == (0, 4), memory_only
     assert "Compute was not tested" in memory_only.stdout
-    kube.kubectl("label", "node", NAME, f"{MODE_LABEL}=fs")
-    try:
-        capped = selftest("--overrides", tmp_path / "driver.yaml", "-o", "json")
-    finally:
-        kube.kubectl("label", "node", NAME, f"{MODE_LABEL}-")
-    assert [check["passed"] for check in json.loads(capped.stdout)["checks"]] == [True] * 6, capped
+    for mode, count in {"fs": 6, "burst-share": 5}.items():
+        kube.kubectl("label", "node", NAME, f"{MODE_LABEL}={mode}")
+        try:
+            capped = selftest("--overrides", tmp_path / "driver.yaml", "-o", "json")
+        finally:
+            kube.kubectl("label", "node", NAME, f"{MODE_LABEL}-")
+        assert [check["passed"] for check in json.loads(capped.stdout)["checks"]] == [True] * count, capped
     becomes(lambda: "selftest" in kube.kubectl("get", "pods", "-n", "qgpu-system").stdout, False)

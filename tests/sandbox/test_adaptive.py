@@ -101,6 +101,7 @@ def test_simulate_from_the_cluster(kube, lab, tmp_path):
     kube.create(
         pod("share", 50),
         pod("pair", 200),
+        pod("impossible", 800),
         pod("waiting", 50, **NOWHERE),
         pod("far", **on_node("plain")),
         pod("near", **on_node("gpu-1")),

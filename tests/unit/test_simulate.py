@@ -137,6 +137,8 @@ def test_cpu_pods_go_to_nodes_without_cards_or_to_the_default_scheduler(tmp_path
     assert len(set(homes(gpu_nodes))) == 1
     assert len(set(homes(gpu_nodes, places_cpu_pods=False))) == 2
     assert homes([*gpu_nodes, "plain,4000,100,0,"]).count("plain") == 1
+    assert "plain" not in homes([*gpu_nodes, "plain,4000,100,0,"], places_cpu_pods=False)
+    assert homes([*gpu_nodes, "plain,400000,10000,0,"], places_cpu_pods=False) == ["plain"] * 2
 
 
 def test_names_stay_text_in_the_report_and_the_csv(tmp_path):

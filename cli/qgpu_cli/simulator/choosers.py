@@ -12,7 +12,7 @@ from qgpu.model.policy import Policy, Strategy
 from qgpu.model.request import PodRequest
 from qgpu.placement.demand import Shape, shapes_of
 from qgpu.placement.engine import Placement
-from qgpu.placement.fleet import Floats, Mask, Options
+from qgpu.placement.fleet import Floats, Ints, Mask, Options
 from qgpu.placement.outlook import Outlook
 from qgpu.placement.placer import Placer
 from qgpu_cli.simulator.workload import Workload
@@ -102,15 +102,8 @@ class _Fgd:
         return np.asarray(np.floor(100 / (1 + np.exp(-np.round(drop, 6) / 100))))
 
 
-def stock_scheduler(placer: Placer, sizes: Floats) -> Chooser:
-    """A model of kube-scheduler's two default resource scores. `sizes` has each row's CPU and memory."""
-
-    def choose(request: PodRequest, among: Mask) -> Placement | None:
-        fleet = placer.fleet
-        free = (np.array([fleet.free_cpu, fleet.free_ram]).T - request.host) / sizes
-        least_allocated, balanced = free.mean(axis=1), 1 - abs(free[:, 0] - free[:, 1]) / 2
-        points = np.where(among, np.floor(100 * least_allocated) + np.floor(100 * balanced), -1)
-        only = among & (np.arange(len(among)) == points.argmax())
-        return placer.decision(request, Policy(), only).best()
-
-    return choose
+def stock_points(left: Ints, sizes: Ints) -> Floats:
+    """A model of kube-scheduler's two default resource scores, from each node's CPU and memory."""
+    free = left / np.maximum(sizes, 1)
+    least_allocated, balanced = free.mean(axis=1), 1 - abs(free[:, 0] - free[:, 1]) / 2
+    return np.where(left.min(axis=1) >= 0, np.floor(100 * least_allocated) + np.floor(100 * balanced), -1)

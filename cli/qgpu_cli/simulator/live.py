@@ -7,8 +7,11 @@ from pathlib import Path
 from qgpu.kube import objects, paths, reading
 from qgpu.kube.api import Api, ApiError
 from qgpu.model import names
-from qgpu.model.cards import Card, Host
+from qgpu.model.cards import CORE_PER_CARD, Card, Host, Node
 from qgpu.model.errors import InvalidInput
+from qgpu.model.policy import Policy
+from qgpu.model.request import PodRequest
+from qgpu.placement.engine import NodeSearch
 from qgpu_cli.report import explained
 from qgpu_cli.simulator.workload import Job, Machine, Workload
 
@@ -25,7 +28,7 @@ async def read_cluster(kubeconfig: Path | None, context: str | None) -> Workload
     cards: defaultdict[str, list[Card]] = defaultdict(list)
     for gpu in sorted(gpus, key=lambda gpu: gpu.spec.index):
         if gpu.spec.memory_mib:
-            cards[gpu.spec.node_name].append(replace(reading.card(gpu), closure=None))
+            cards[gpu.spec.node_name].append(replace(reading.card(gpu), closure=None, core=CORE_PER_CARD))
     hosts = {n.metadata.name: reading.host(n.status.allocatable) for n in nodes if n.metadata.name in cards}
     jobs = []
     for pod in pods:
@@ -41,9 +44,18 @@ async def read_cluster(kubeconfig: Path | None, context: str | None) -> Workload
         else:
             hosts[node] = Host(*(max(0, a - b) for a, b in zip(hosts[node], request.host, strict=True)))
     machines = [Machine(name, tuple(cards[name]), host) for name, host in hosts.items()]
-    return Workload(
-        "the cluster's pods", machines, jobs, ["Taints, affinity and card health are not simulated."]
-    )
+    notes = ["Taints, affinity, card health and core overcommit are not simulated."]
+    empty = [Node(machine.name, machine.cards) for machine in machines]
+    possible = {request for request in {job.request for job in jobs} if _fits_somewhere(request, empty)}
+    kept = [job for job in jobs if job.request in possible]
+    if len(kept) < len(jobs):
+        notes.append(f"{len(jobs) - len(kept)} pods that no node could ever take were left out.")
+    return Workload("the cluster's pods", machines, kept, notes)
+
+
+def _fits_somewhere(request: PodRequest, nodes: list[Node]) -> bool:
+    search = NodeSearch(request, Policy())
+    return any(search.on(node) for node in nodes)
 
 
 def _is_tied_to_node(pod: objects.Pod) -> bool:

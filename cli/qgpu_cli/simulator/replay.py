@@ -2,20 +2,22 @@
 
 import heapq
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 
 import numpy as np
 
 from qgpu.model.cards import CORE_PER_CARD, Amount, Host, Node
-from qgpu.model.policy import Weights
+from qgpu.model.errors import InvalidInput
+from qgpu.model.policy import Policy, Weights
 from qgpu.model.request import PodRequest
 from qgpu.placement.adaptive import Tuning
 from qgpu.placement.engine import Placement
+from qgpu.placement.fleet import Mask
 from qgpu.placement.ledger import Claim, Ledger, PodRef
 from qgpu.placement.placer import Placer
-from qgpu_cli.simulator.choosers import chooser, stock_scheduler
+from qgpu_cli.simulator.choosers import chooser, stock_points
 from qgpu_cli.simulator.workload import WARM_UP_SECONDS, Arrival, Machine, Workload
 
 
@@ -67,6 +69,7 @@ class _Cluster:
         # The engine breaks ties by name, so nodes are named after their place in the seeded order.
         self.machines = {f"{rank:05}": machine for rank, machine in enumerate(machines) if machine.cards}
         self._plain = {m.name: m.host for m in machines if not m.cards}
+        self._plain_sizes = None if scenario.places_cpu_pods else dict(self._plain)
         for name, machine in self.machines.items():
             self.ledger.set_offered(name, Amount.sum(card.capacity for card in machine.cards), machine.host)
             for card in machine.cards:
@@ -77,8 +80,8 @@ class _Cluster:
         self._placer = Placer(self.ledger, tuning)
         self._for_gpu_pods = self._for_cpu_pods = chooser(policy, self._placer, scenario.workload)
         if not scenario.places_cpu_pods:
-            sizes = np.maximum([machine.host for machine in self.machines.values()], 1).astype(np.float64)
-            self._for_cpu_pods = stock_scheduler(self._placer, sizes)
+            self._for_cpu_pods = self._as_stock_scheduler
+        self._sizes = np.array([machine.host for machine in self.machines.values()])
 
     @property
     def allocated(self) -> float:
@@ -86,7 +89,8 @@ class _Cluster:
 
     def admit(self, uid: str, request: PodRequest) -> Placement | None:
         self._placer.demand.observe(request)
-        placement = None if request.containers else self._on_plain_node(request.host)
+        prefers_plain = not request.containers and self._plain_sizes is None
+        placement = self._on_plain_node(request.host, self._plain) if prefers_plain else None
         if placement is None:
             choose = self._for_gpu_pods if request.containers else self._for_cpu_pods
             placement = choose(request, self._placer.fleet.has_host_room(request.host))
@@ -103,9 +107,24 @@ class _Cluster:
         if (free := self._plain.get(placement.node)) and placement.node not in self.machines:
             self._plain[placement.node] = Host(*(a + b for a, b in zip(free, placement.host, strict=True)))
 
-    def _on_plain_node(self, host: Host) -> Placement | None:
-        """As in the operator, a pod without a GPU goes to a node without cards if one has room."""
-        for name, free in self._plain.items():
+    def _as_stock_scheduler(self, request: PodRequest, among: Mask) -> Placement | None:
+        fleet, plain = self._placer.fleet, self._plain_sizes or {}
+        free = np.array([fleet.free_cpu, fleet.free_ram]).T
+        sizes = self._sizes
+        if plain:
+            free, sizes = (
+                np.vstack([free, list(self._plain.values())]),
+                np.vstack([sizes, list(plain.values())]),
+            )
+        row = int(stock_points(free - request.host, sizes).argmax())
+        if row >= len(among):
+            return self._on_plain_node(request.host, [list(plain)[row - len(among)]])
+        return self._placer.decision(request, Policy(), among & (np.arange(len(among)) == row)).best()
+
+    def _on_plain_node(self, host: Host, names: Iterable[str]) -> Placement | None:
+        """The first of these nodes without cards that has room."""
+        for name in names:
+            free = self._plain[name]
             left = Host(free.cpu_milli - host.cpu_milli, free.memory_mib - host.memory_mib)
             if min(left) >= 0:
                 self._plain[name] = left
@@ -151,6 +170,8 @@ def replay(
         if number % max(1, len(arrivals) // 200) == 0 or number == len(arrivals) - 1:
             run.curve.append((arrival.at / 3600 if churning else arrived, 100 * cluster.allocated))
             on_progress((number + 1) / len(arrivals))
+    if churning and not samples:
+        raise InvalidInput("no pod arrived after the 12 hours of warm-up; give more --arrivals")
     run.allocation_percent = sum(samples) / len(samples) if churning else 100 * cluster.allocated
     run.blocked_percent = 100 * blocked / max(asked, 1)
     run.final_nodes = [Node(cluster.name(node.name), node.cards) for node in cluster.ledger.nodes()]
