@@ -72,7 +72,7 @@ class Kube:
         return self.call("GET", path, **params).json()
 
     def items(self, path, **params):
-        return self.get(path, **params)["items"]
+        return self.get(path, **params).get("items", [])  # 1.30 leaves it out of some empty lists
 
     def post(self, path, body, **params):
         return self.call("POST", path, body, **params).json()
