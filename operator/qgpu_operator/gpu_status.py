@@ -49,18 +49,21 @@ class GPUReconciler:
     def __init__(self, api: Api, cluster: Cluster, leadership: Leadership, events: Events) -> None:
         self._api, self._cluster, self._leadership, self._events = api, cluster, leadership, events
         self._stored: dict[str, dict[str, Any]] = {}
-        """Our part of each object's status, as last seen or written."""
+        """Our part of each object's status, as last seen or written.
+
+        By UID, because kopf may report a deletion after the creation of its namesake.
+        """
         self._reported_faults: dict[str, str] = {}
         self._dirty: set[str] = set()
         self._wake = asyncio.Event()
 
-    def observe(self, name: str, node: str, status: Mapping[str, Any]) -> None:
-        self._stored[name] = {key: status.get(key) for key in _OUR_FIELDS}
+    def observe(self, uid: str, node: str, status: Mapping[str, Any]) -> None:
+        self._stored[uid] = {key: status.get(key) for key in _OUR_FIELDS}
         self.nodes_changed([node])
 
-    def forget(self, name: str) -> None:
-        self._stored.pop(name, None)
-        self._reported_faults.pop(name, None)
+    def forget(self, uid: str) -> None:
+        self._stored.pop(uid, None)
+        self._reported_faults.pop(uid, None)
 
     def nodes_changed(self, nodes: Iterable[str]) -> None:
         if self._leadership.term is not None:
@@ -97,27 +100,27 @@ class GPUReconciler:
         claims = self._cluster.ledger.bound_claims(gpu.spec.node_name)
         holders = [claim for claim in claims if gpu.spec.uuid in claim.charges]
         self._report_health(gpu, holders)
-        desired = desired_status(gpu, holders)
-        if self._stored.get(name, desired) == desired:  # one not yet observed is done when it is
+        uid, desired = gpu.metadata.uid, desired_status(gpu, holders)
+        if self._stored.get(uid, desired) == desired:  # one not yet observed is done when it is
             return
-        self._stored[name] = desired  # before the write, so that news arriving during it wins
+        self._stored[uid] = desired  # before the write, so that news arriving during it wins
         try:
             await self._api.patch(f"{paths.named(paths.GPUS, name)}/status", {"status": desired})
         except ApiError as error:
-            self._stored[name] = {}
+            self._stored[uid] = {}
             if error.status != 404:
                 raise
 
     def _report_health(self, gpu: GPU, holders: list[Claim]) -> None:
-        name, health = gpu.metadata.name, gpu.health
+        uid, health = gpu.metadata.uid, gpu.health
         card = f"Card {gpu.spec.node_name}/{gpu.spec.index}"
         if health is None:
             return
         if health.status == "True":
-            if self._reported_faults.pop(name, None) is not None:
+            if self._reported_faults.pop(uid, None) is not None:
                 self._events.on_card(gpu, "Normal", "GPURecovered", f"{card} is healthy again")
-        elif self._reported_faults.get(name) != health.reason:
-            self._reported_faults[name] = health.reason
+        elif self._reported_faults.get(uid) != health.reason:
+            self._reported_faults[uid] = health.reason
             message = f"{card} is unhealthy: {health.message}"
             self._events.on_card(gpu, "Warning", "GPUUnhealthy", message)
             for claim in holders:

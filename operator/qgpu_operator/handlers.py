@@ -56,9 +56,9 @@ async def run_operator(api: Api, settings: Settings) -> None:
     async def reconcile_gpu(event: kopf.RawEvent, **_: Any) -> None:
         gpu = event["object"]
         if event["type"] == "DELETED":
-            runtime.gpus.forget(gpu["metadata"]["name"])
+            runtime.gpus.forget(gpu["metadata"]["uid"])
         else:
-            runtime.gpus.observe(gpu["metadata"]["name"], gpu["spec"]["nodeName"], gpu.get("status", {}))
+            runtime.gpus.observe(gpu["metadata"]["uid"], gpu["spec"]["nodeName"], gpu.get("status", {}))
 
     @kopf.on.event(paths.GROUP, paths.VERSION, "schedulingpolicies", registry=registry)
     async def reconcile_policy(**_: Any) -> None:

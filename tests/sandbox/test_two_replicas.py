@@ -61,6 +61,7 @@ def test_a_paused_leaders_binding_cannot_land_after_its_successor_has_caught_up(
             kube.patch(kube.path(name="fresh"), {"spec": {"schedulingGates": None}})
             assert kube.cards("fresh") == "gpu-1/0"
             assert "qgpu.io/touched" in kube.pod("bystander")["metadata"]["annotations"]
+            kube.pending("stale", "qGPU: full")
             may_land.set()
         eventually(
             lambda: any(
@@ -68,6 +69,5 @@ def test_a_paused_leaders_binding_cannot_land_after_its_successor_has_caught_up(
             )
         )
         eventually(lambda: lab.log(f"operator{old.suffix}", "no longer leading"))
-        kube.pending("stale", "qGPU: full")
     assert "nodeName" not in kube.pod("stale")["spec"]
     eventually(lambda: assert_books_are_true(kube))

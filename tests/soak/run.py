@@ -140,8 +140,8 @@ def _rest(lab, kube, checker, injector, seconds):
         return before == (checker.events, [])
 
     eventually(healed, seconds=120, every=1)
-    lab.wait()
     eventually(at_rest, seconds)
+    lab.wait()
     lab.assert_handed_over(
         each for each in kube.pods().values() if holds_cards(each) and each["status"]["phase"] == "Running"
     )
