@@ -96,7 +96,7 @@ class Operator(RuleBasedStateMachine):
         name=st.sampled_from("pqrstu"),
         asked=st.sampled_from(REQUESTS),
         policy=policies,
-        go_on=st.integers(0, 4),
+        go_on=st.sampled_from([4, 4, 4, 3, 2, 1, 0]),
     )
     def create(self, name, asked, policy, go_on):
         """Often takes the next steps at once, so that runs get as far as full cards."""
@@ -104,12 +104,18 @@ class Operator(RuleBasedStateMachine):
             uid = f"uid-{next(self.versions)}"
             self.write(objects.Pod(objects.Metadata(name, "ns", uid), spec_of(asked)))
             self.seen[uid] = self.api[name]
-            for step in [lambda: self.filter(-1, policy), lambda: self.send(-1), lambda: self.land(-1, True)][
-                :go_on
-            ]:
+            for step in [
+                lambda: self.filter(-1, policy),
+                lambda: self.send(-1),
+                lambda: self.land(-1, True),
+                self.catch_up,
+            ][:go_on]:
                 step()
 
-    @rule(pick=picks, how=st.sampled_from(["Terminating", "deleted", "Succeeded", "Failed", "rejected"]))
+    @rule(
+        pick=picks,
+        how=st.sampled_from(["deleted", "deleted", "Terminating", "Succeeded", "Failed", "rejected"]),
+    )
     def end(self, pick, how):
         if (pod := choose(self.api.values(), pick)) is None:
             return
@@ -185,6 +191,11 @@ class Operator(RuleBasedStateMachine):
         if not dropped:
             (self.store.delete if deleted else self.store.put)(pod)
 
+    @rule()
+    def catch_up(self):
+        while self.events:
+            self.deliver(0, dropped=False)
+
     @rule(pick=picks)
     def replay_stale_news(self, pick):
         known = [
@@ -249,4 +260,6 @@ def test_the_ledger_against_its_model():
 def test_the_model_finds_a_planted_bug(monkeypatch, target, name, bug):
     monkeypatch.setattr(target, name, bug)
     with pytest.raises(AssertionError):
-        run_state_machine_as_test(Operator, settings=settings(RUNS, phases=[Phase.generate]))
+        run_state_machine_as_test(
+            Operator, settings=settings(RUNS, max_examples=5000, phases=[Phase.generate])
+        )
