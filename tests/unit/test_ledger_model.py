@@ -62,7 +62,6 @@ class Operator(RuleBasedStateMachine):
         super().__init__()
         self.api = {}  # the truth, by pod name
         self.events = []  # written, and not yet delivered
-        self.history = []
         self.in_flight = {}  # Bindings on their way, by UID
         self.seen = {}  # every pod that kube-scheduler may still ask about, by UID
         self.versions = itertools.count(1)
@@ -70,7 +69,7 @@ class Operator(RuleBasedStateMachine):
         self.start()
 
     def start(self):
-        self.ledger = new_ledger()
+        self.ledger, self.delivered = new_ledger(), []
         self.store = Store(lambda old, new: reading.record_pod(self.ledger, old, new, self.now))
         self.relist()
 
@@ -82,7 +81,6 @@ class Operator(RuleBasedStateMachine):
         if deleted:
             del self.api[pod.metadata.name]
         self.events.append((pod, deleted))
-        self.history.append(pod)
 
     def stored(self, uid):
         return next((pod for pod in self.api.values() if pod.metadata.uid == uid), None)
@@ -189,6 +187,7 @@ class Operator(RuleBasedStateMachine):
         name = choose(self.events, pick)[0].metadata.name
         pod, deleted = self.events.pop([event[0].metadata.name for event in self.events].index(name))
         if not dropped:
+            self.delivered.append(pod)
             (self.store.delete if deleted else self.store.put)(pod)
 
     @rule()
@@ -198,12 +197,7 @@ class Operator(RuleBasedStateMachine):
 
     @rule(pick=picks)
     def replay_stale_news(self, pick):
-        known = [
-            p
-            for p in self.history
-            if self.ledger.claim(p.metadata.uid) or self.ledger.has_ended(p.metadata.uid)
-        ]
-        if pod := choose(known, pick):
+        if pod := choose(self.delivered, pick):
             reading.record_pod(self.ledger, None, pod, self.now)
 
     @rule()
