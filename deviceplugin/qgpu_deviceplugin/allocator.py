@@ -21,8 +21,8 @@ from qgpu.kubelet import deviceplugin_pb2 as pb
 from qgpu.kubelet import podresources_pb2, podresources_pb2_grpc
 from qgpu.kubelet.checkpoint import Entry, read_checkpoint
 from qgpu.kubelet.sockets import POD_RESOURCES_SOCKET, connect
-from qgpu.model.allocation import total
 from qgpu.model.errors import QGPUError
+from qgpu.placement.ledger import card_use
 from qgpu_deviceplugin.answers import Runtime, granting, granting_nothing
 from qgpu_deviceplugin.enforcement import Enforcer
 from qgpu_deviceplugin.inventory import Inventory
@@ -119,7 +119,7 @@ class Allocator:
             raise QGPUError(f"pod {pod_ref(chosen.pod)} gets no card: {cause}; create it again")
         admitted = {entry.pod_uid for entry in checkpoint} | {claim.pod.uid}
         claims = (pod_claim(pod) for pod in pods if pod.metadata.uid in admitted)
-        used = total(charge for other in claims if other for charge in other.charges.items())
+        used = card_use(filter(None, claims))
         devices = []
         for grant in claim.grants[chosen.container]:
             device = self._inventory.device(grant.uuid)

@@ -11,11 +11,10 @@ from qgpu.kube.reading import pod_claim
 from qgpu.kubelet import deviceplugin_pb2 as pb
 from qgpu.limiter import MODE_LABEL, Limiter, Mode, Share, State, parse_mode
 from qgpu.model import names
-from qgpu.model.allocation import total
 from qgpu.model.cards import CORE_PER_CARD
 from qgpu.model.errors import QGPUError
 from qgpu.model.resources import MIB
-from qgpu.placement.ledger import Claim, PodRef
+from qgpu.placement.ledger import Claim, PodRef, card_use
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +87,7 @@ class Enforcer:
             }
             claims = [(pod, claim) for pod in pods.values() if (claim := pod_claim(pod))]
             owners = {share: claim.pod for pod, claim in claims for share in shares_of(pod, claim)}
-            used = total(charge for _, claim in claims for charge in claim.charges.items())
+            used = card_use(claim for _, claim in claims)
             allocated = {uuid: amount.core for uuid, amount in used.items()}
             try:
                 # Pruning comes first, because it may free the space that writing needs.

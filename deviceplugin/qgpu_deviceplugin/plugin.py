@@ -15,9 +15,9 @@ from qgpu.kube.reading import pod_claim
 from qgpu.kube.retry import persist
 from qgpu.kube.watch import Mirror
 from qgpu.kubelet.checkpoint import Entry, read_checkpoint
-from qgpu.model.allocation import total
 from qgpu.model.cards import Amount
 from qgpu.model.errors import QGPUError
+from qgpu.placement.ledger import card_use
 from qgpu.service import running, wait_for
 from qgpu.web import json_response, serving
 from qgpu_deviceplugin import node_status
@@ -121,7 +121,7 @@ class Plugin:
 
     def _advertise(self) -> tuple[list[Device], Amount]:
         claims = [claim for pod in self._pods.objects.values() if (claim := pod_claim(pod))]
-        used = total(charge for claim in claims for charge in claim.charges.items())
+        used = card_use(claims)
         cards = self._inventory.cards(held=used)
         offer = on_offer(cards, used)
         live = {claim.pod.uid for claim in claims}

@@ -85,7 +85,7 @@ class GPUReconciler:
         while nodes and self._leadership.term is not None:
             node = nodes.pop()
             try:
-                for name, _ in list(self._cluster.ledger.card_objects(node)):
+                for name in self._cluster.ledger.card_objects(node):
                     await self._reconcile(name)
             except ApiError as error:
                 log.warning("could not write GPU status", extra={"node": node, "error": str(error)})

@@ -15,7 +15,7 @@ It does no I/O and reads no clock: callers pass the time, in seconds on any mono
 """
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from enum import Enum
 
@@ -64,6 +64,11 @@ class Claim:
         ]
 
 
+def card_use(claims: Iterable[Claim]) -> dict[str, Amount]:
+    """What the claims take of each card, by UUID."""
+    return total(charge for claim in claims for charge in claim.charges.items())
+
+
 @dataclass(slots=True)
 class _Backoff:
     seconds: float
@@ -102,9 +107,9 @@ class Ledger:
     def node_names(self) -> Collection[str]:
         return self._cards.keys()
 
-    def card_objects(self, node: str) -> Iterator[tuple[str, Card]]:
-        """Each GPU object's name with its card, as given to `set_card`."""
-        return iter(self._cards.get(node, {}).items())
+    def card_objects(self, node: str) -> list[str]:
+        """The names of the node's GPU objects."""
+        return list(self._cards.get(node, {}))
 
     def claim(self, uid: str) -> Claim | None:
         return self._claims.get(uid)
@@ -233,7 +238,7 @@ class Ledger:
 
     def _build_view(self, name: str) -> Node:
         claims = self._node_claims.get(name, {}).values()
-        used = total(charge for claim in claims for charge in claim.charges.items())
+        used = card_use(claims)
         # A copy of a GPU object under another name must not double the card.
         cards = {card.uuid: card for _, card in sorted(self._cards[name].items(), reverse=True)}.values()
         trouble = self._trouble(name, cards, claims)
