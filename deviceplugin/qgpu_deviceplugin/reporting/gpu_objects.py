@@ -18,6 +18,9 @@ from qgpu_deviceplugin.hardware.interface import Device
 from qgpu_deviceplugin.hardware.inventory import Inventory
 from qgpu_deviceplugin.object_names import shortened
 
+_WITHOUT_MANAGED_FIELDS: dict[str, Any] = {"metadata": {"managedFields": [{}]}}
+"""They are half of a GPU object, and slow each write of its status. Once cleared, they stay away."""
+
 
 def object_names(node: str, uuid: str) -> tuple[str, str]:
     """Gives the usual name, and another for when a card whose UUID starts alike has taken it."""
@@ -81,7 +84,9 @@ class GPUObjects:
         for name in object_names(self._node, card.uuid):
             body["metadata"]["name"] = name
             try:
-                return msgspec.json.decode(await self._api.create(paths.GPUS, body), type=GPU)
+                await self._api.create(paths.GPUS, body)
+                created = await self._api.patch(paths.named(paths.GPUS, name), _WITHOUT_MANAGED_FIELDS)
+                return msgspec.json.decode(created, type=GPU)
             except ApiError as error:
                 if error.status != 409:
                     raise
