@@ -159,8 +159,12 @@ spec:
             {{- end }}
             {{- if $scheduler.follows }}
             - --emulated-version=$(EMULATED_VERSION)
-          # The operator annotates its pod before this container starts. Empty means no emulation.
+            {{- end }}
           env:
+            # Filtering every node makes much garbage. A memory limit was sized for Go's default, so that stays.
+            - {name: GOGC, value: {{ dig "limits" "memory" "" (.Values.scheduler.resources | default dict) | empty | ternary "200" "100" | quote }}}
+            {{- if $scheduler.follows }}
+            # The operator annotates its pod before this container starts. Empty means no emulation.
             - name: EMULATED_VERSION
               valueFrom: {fieldRef: {fieldPath: "metadata.annotations['qgpu.io/emulated-version']"}}
             {{- end }}
