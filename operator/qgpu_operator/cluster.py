@@ -77,6 +77,7 @@ class Cluster:
         self._recently_bound: deque[tuple[float, objects.Pod]] = deque()
         self._with_anti_affinity: dict[str, objects.Pod] = {}
         self.pods_with_anti_affinity = self._with_anti_affinity.values()
+        self.pod_handlers: list[Handler[objects.Pod]] = []
         self.gpu_handlers: list[Handler[GPUWithAllocations]] = []
         self.node_handlers: list[Handler[objects.Node]] = []
         self.on_hold_changed: Handler[Hold] = lambda old, new: None
@@ -193,6 +194,8 @@ class Cluster:
     def _pod_changed(self, old: objects.Pod | None, new: objects.Pod | None) -> None:
         reading.record_pod(self.ledger, old, new, self.clock())
         self._index_by_group(old, new)
+        for handler in self.pod_handlers:
+            handler(old, new)
         if new is not None and _is_unbound(new) and not is_held_back(new):
             self.waiting_since.setdefault(new.metadata.uid, self.clock())
         elif old is not None:

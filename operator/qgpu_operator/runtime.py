@@ -30,6 +30,7 @@ from qgpu_operator.scheduler.extender import Extender
 from qgpu_operator.scheduler.extender_tls import extender_tls
 from qgpu_operator.scheduler.framework import Framework
 from qgpu_operator.scheduler.gangs import Gangs
+from qgpu_operator.scheduler.parking import Parking, most_parked
 from qgpu_operator.scheduler.quota_waits import QuotaWaits
 from qgpu_operator.scheduler.requeue import Requeuer
 from qgpu_operator.scheduler.scheduler import Scheduler
@@ -59,6 +60,7 @@ class Runtime:
         self._binder = Binder(api, cluster, leadership, self._events, instruments)
         self._holds = holds = HoldController(api, cluster, leadership, self._events, instruments)
         self._preemptor = Preemptor(api, cluster, leadership, self._requeuer, holds, self._events)
+        self._parking = parking = Parking(cluster, self._requeuer, self._preemptor.has_victims, most_parked())
         self._binder.on_refusal = holds.arrivals.binding_refused
         self._volumes = VolumeWaits(api, cluster)
         self._gangs = Gangs(cluster)
@@ -70,7 +72,12 @@ class Runtime:
         self._failed_cards = FailedCards(api, cluster, leadership, self._events, instruments)
         self._labels = ModelLabels(api, cluster, leadership, self._events.throttle)
         self._costs = DeletionCosts(api, cluster, leadership, self._events.throttle)
-        cluster.node_handlers += [self._upgrades.node_changed, self._labels.node_changed]
+        cluster.node_handlers += [
+            self._upgrades.node_changed,
+            self._labels.node_changed,
+            parking.node_changed,
+        ]
+        cluster.pod_handlers += [parking.pod_changed]
         cluster.on_hold_changed = holds.changed
         cluster.gpu_handlers += [self.gpus.changed, self._labels.gpu_changed, self._failed_cards.gpu_changed]
         cluster.listeners += [self.gpus.nodes_changed, self._costs.nodes_changed]
@@ -87,7 +94,12 @@ class Runtime:
             self._long_waits.resume,
             gang_controller.resume,
         ]
-        leadership.end_listeners += [holds.give_up, gang_controller.give_up, self._long_waits.give_up]
+        leadership.end_listeners += [
+            holds.give_up,
+            gang_controller.give_up,
+            self._long_waits.give_up,
+            parking.release_all,
+        ]
 
     async def run(self) -> None:
         """Only the liveness port opens before the ledger has synced, and the readiness port opens last."""
@@ -97,7 +109,7 @@ class Runtime:
         )
         scheduler.on_refusal = self._preemptor.refused
         verbs = (
-            Extender(scheduler, self._binder, self._preemptor.victims_proposed).routes
+            Extender(scheduler, self._binder, self._parking, self._preemptor.victims_proposed).routes
             + Framework(scheduler).routes
         )
         webhooks = Webhooks(
@@ -145,6 +157,7 @@ class Runtime:
                     *(worker.run() for worker in workers), self._requeuer.run(self._api, self.leadership)
                 ),
                 serving(verbs, "127.0.0.1", settings.extender_port, tls),
+                running(self._parking.run()),  # It ends first, so that the server has no call to wait for.
                 serving(admission, settings.address, settings.webhook_port, self._certificate.tls),
                 serving(probes, settings.address, settings.readiness_port),
             ):

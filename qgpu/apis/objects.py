@@ -56,14 +56,14 @@ def since(timestamp: str | None, now: datetime) -> timedelta:
 
 
 class Flag(Part, frozen=True):
-    """A condition without its texts."""
+    """A condition without its message."""
 
     type: str
     status: str
+    reason: str = ""
 
 
 class Condition(Flag, frozen=True):
-    reason: str = ""
     message: str = ""
     observed_generation: int = 0
     last_transition_time: str | None = None

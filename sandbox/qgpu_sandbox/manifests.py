@@ -5,6 +5,7 @@ import copy
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -82,7 +83,8 @@ class Installation:
     def scheduler_configuration(self, kubeconfig: Path, extender_port: int) -> Manifest:
         configuration = copy.deepcopy(self.configuration)
         configuration["clientConnection"]["kubeconfig"] = str(kubeconfig)
-        configuration["extenders"][0]["urlPrefix"] = f"http://127.0.0.1:{extender_port}"
+        for extender in configuration["extenders"]:
+            extender["urlPrefix"] = f"http://127.0.0.1:{extender_port}"
         return configuration
 
 
@@ -95,7 +97,8 @@ def installation(helm: Helm, values: Values) -> Installation:
     operator, plugin = named["Deployment", "qgpu-operator"], named["DaemonSet", "qgpu-device-plugin"]
     scheduler = _container(operator, {"kube-scheduler", "qgpu-scheduler"})
     configuration = yaml.safe_load(named["ConfigMap", "qgpu-scheduler"]["data"]["config.yaml"])
-    del configuration["extenders"][0]["urlPrefix"]
+    for extender in configuration["extenders"]:
+        del extender["urlPrefix"]
     return Installation(
         objects=[
             each
@@ -110,11 +113,11 @@ def installation(helm: Helm, values: Values) -> Installation:
     )
 
 
-def scheduler_configuration(kubeconfig: Path, extender_port: int, mode: str = "extender") -> Manifest:
-    """Gives the configuration by the chart's default values, for a scheduler that is started by hand."""
+@cache
+def default_installation(mode: str = "extender") -> Installation:
+    """Goes by the chart's default values, for a scheduler that is started by hand."""
     helm = Helm(asyncio.run(helm_program(Console(stderr=True))), DEFAULT_VERSION)
-    values = {"scheduler": {"mode": mode}} if mode == "framework" else {}
-    return installation(helm, values).scheduler_configuration(kubeconfig, extender_port)
+    return installation(helm, {"scheduler": {"mode": mode}} if mode == "framework" else {})
 
 
 def framework_settings() -> Manifest:

@@ -15,8 +15,7 @@ profile:
     postFilter:
       enabled: [{name: QGPU}]
 
-# The preempt verb stays, and the plugin takes the operator's address from this entry.
+# Only the first extender stays, for its preempt verb. The plugin takes the operator's address from it.
 extender:
   filterVerb: ""
   prioritizeVerb: ""
-  bindVerb: ""

@@ -24,9 +24,14 @@ extenders:
     filterVerb: filter
     prioritizeVerb: prioritize
     preemptVerb: preempt
-    bindVerb: bind
     weight: 1
     nodeCacheCapable: true
     httpTimeout: 5s
+    ignorable: false
+  # Bind has a timeout of its own, because the operator leaves the call open for a parked pod.
+  - urlPrefix: http://127.0.0.1:8888
+    bindVerb: bind
+    nodeCacheCapable: true
+    httpTimeout: 20m
     # If it were ignorable, a refused bind would fall through to the default binder, with no cards.
     ignorable: false

@@ -92,6 +92,7 @@ true
 {{- $changes := include "qgpu.file" (list . "scheduler-framework.yaml") | fromYaml -}}
 {{- range $key, $value := $changes.profile }}{{ $_ := set (first $configuration.profiles) $key $value }}{{ end -}}
 {{- range $key, $value := $changes.extender }}{{ $_ := set $extender $key $value }}{{ end -}}
+{{- $_ := set $configuration "extenders" (list $extender) -}}
 {{- end -}}
 {{- if ge (int $scheduler.minor) 37 -}}
 {{- /*
@@ -110,13 +111,15 @@ a group without telling the extender, and its group preemption would delete pods
 {{- $changes := dict "schedulerName" "qgpu-claim-scheduler" "plugins" (dict "multiPoint" (dict "disabled" $disabled)) -}}
 {{- $_ := set $configuration "profiles" (append $configuration.profiles (mergeOverwrite $profile $changes)) -}}
 {{- end -}}
+{{- range $extender := $configuration.extenders -}}
 {{- $scheme := "http" -}}
-{{- if .Values.operator.hostNetwork -}}
+{{- if $.Values.operator.hostNetwork -}}
 {{- $scheme = "https" -}}
 {{- $certificate := "/run/qgpu/tls.crt" -}}
 {{- $_ := set $extender "enableHTTPS" true -}}
 {{- $_ := set $extender "tlsConfig" (dict "caFile" $certificate "certFile" $certificate "keyFile" "/run/qgpu/tls.key") -}}
 {{- end -}}
-{{- $_ := set $extender "urlPrefix" (printf "%s://127.0.0.1:%d" $scheme (int (include "qgpu.ports" . | fromJson).extender)) -}}
+{{- $_ := set $extender "urlPrefix" (printf "%s://127.0.0.1:%d" $scheme (int (include "qgpu.ports" $ | fromJson).extender)) -}}
+{{- end -}}
 {{ toYaml $configuration }}
 {{- end }}

@@ -71,6 +71,9 @@ class Preemptor:
         self._verdicts.note_victims(pod.metadata.uid, victims)
         self._wake.set()
 
+    def has_victims(self, uid: str) -> bool:
+        return self._verdicts.has_victims(uid)
+
     async def run(self) -> None:
         while True:
             await wait_for(self._wake, 1.0)

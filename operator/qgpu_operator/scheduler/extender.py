@@ -12,6 +12,7 @@ from qgpu.model.pod_ref import PodRef
 from qgpu.placement.refusal import Refusal, without_percent_signs
 from qgpu.web import json_response, read_json
 from qgpu_operator.scheduler.bind import Binder
+from qgpu_operator.scheduler.parking import PARKING_NODE, Parking
 from qgpu_operator.scheduler.scheduler import Scheduler
 
 log = logging.getLogger(__name__)
@@ -58,8 +59,15 @@ VictimListener = Callable[[Pod, Mapping[str, Sequence[str]]], None]
 
 
 class Extender:
-    def __init__(self, scheduler: Scheduler, binder: Binder, on_victims: VictimListener) -> None:
-        self._scheduler, self._binder, self._on_victims = scheduler, binder, on_victims
+    def __init__(
+        self, scheduler: Scheduler, binder: Binder, parking: Parking, on_victims: VictimListener
+    ) -> None:
+        self._scheduler, self._binder, self._parking, self._on_victims = (
+            scheduler,
+            binder,
+            parking,
+            on_victims,
+        )
         self.routes = [
             web.post("/filter", self._filter),
             web.post("/prioritize", self._prioritize),
@@ -69,15 +77,18 @@ class Extender:
 
     async def _filter(self, request: web.Request) -> web.Response:
         asked = await read_json(request, Candidates)
+        self._parking.cycle_begins(asked.pod.metadata.uid)
         try:
             result = await self._scheduler.filter(asked.pod, asked.node_names)
         except InvalidInput as error:
             return _refuse(asked, without_percent_signs(f"invalid request: {error}"))
         except QGPUError as error:
             return json_response({"Error": without_percent_signs(f"qGPU: {error}")})
-        if isinstance(result, Refusal):
-            return _refuse(asked, str(result))
-        return json_response({"NodeNames": result})
+        if not isinstance(result, Refusal):
+            return json_response({"NodeNames": result})
+        if self._parking.park(asked.pod, result, asked.node_names):
+            return json_response({"Nodes": {"items": [{"metadata": {"name": PARKING_NODE}}]}})
+        return _refuse(asked, str(result))
 
     async def _prioritize(self, request: web.Request) -> web.Response:
         asked = await read_json(request, Candidates)
@@ -98,6 +109,9 @@ class Extender:
 
     async def _bind(self, request: web.Request) -> web.Response:
         asked = await read_json(request, BindArguments)
+        if asked.node == PARKING_NODE:
+            message = await self._parking.stay(asked.pod_uid)
+            return json_response({"Error": without_percent_signs(f"qGPU: {message}")})
         pod = PodRef(asked.pod_uid, asked.pod_namespace, asked.pod_name)
         try:
             await self._binder.bind(pod, asked.node)

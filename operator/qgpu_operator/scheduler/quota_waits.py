@@ -33,7 +33,7 @@ class QuotaWaits:
                 continue
             left = request.allowance and request.allowance.plus(NOTHING.minus(promised[namespace]))
             placement = self._in_reservation(waiter, request) or place(
-                replace(request, allowance=left), waiter.ruled_out
+                replace(request, allowance=left), frozenset(waiter.barred)
             )
             if placement is None:
                 if left == request.allowance:  # It now waits for cards, of which the Requeuer hears.
@@ -53,9 +53,10 @@ class QuotaWaits:
         placements = (search.on(ledger.reserved_cards(each)) for each in ledger.reservations(*waiter.owners))
         return next(filter(None, placements), None)
 
-    def _place(self, request: PodRequest, ruled_out: frozenset[str]) -> Placement | None:
+    def _place(self, request: PodRequest, barred: frozenset[str]) -> Placement | None:
         placer = self._cluster.placer
-        return placer.decision(request, Policy(), ~placer.fleet.mask(ruled_out)).best()
+        among = placer.fleet.has_host_capacity(request.host) & ~placer.fleet.mask(barred)
+        return placer.decision(request, Policy(), among).best()
 
 
 def _has_grown(before: PodRequest, now: PodRequest) -> bool:

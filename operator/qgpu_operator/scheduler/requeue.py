@@ -7,8 +7,8 @@ Annotating (touching) the pod requeues it. Only as many are touched as would fit
 import asyncio
 import logging
 import sys
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Set
 from dataclasses import dataclass
 
 from qgpu.apis.objects import Pod
@@ -33,9 +33,10 @@ log = logging.getLogger(__name__)
 _ANSWER_SECONDS = 2.0
 """How long a touched pod has to reach filter. It may never do so, as CPU or a taint can stop it first."""
 _LONGEST_PATIENCE_SECONDS = 300.0
+_MISS_SECONDS = 5.0
 _NEVER = float("-inf")
 _TOUCHES_PER_PASS = 50
-_LONG_QUEUE = 100
+LONG_QUEUE = 100
 _STEPS_PER_POD = 2_000
 
 
@@ -49,6 +50,10 @@ class Waiter:
     """GPU nodes that kube-scheduler did not offer."""
     refused_at: float
     owners: list[str]
+    barred: Set[str]
+    """The nodes whose freed capacity is of no use to it."""
+    is_parked: bool = False
+    """If so, kube-scheduler does not retry it when a node that it ruled out gets CPU or memory back."""
     touched_at: float = _NEVER
     has_first_turn: bool = False
     """Whether pods behind it are left untouched while it has time to take the freed capacity."""
@@ -59,6 +64,11 @@ class Waiter:
 
     def may_yet_answer(self, now: float) -> bool:
         return now < self.touched_at + _ANSWER_SECONDS
+
+    def may_use(self, node: Node) -> bool:
+        return node.name not in self.barred and (
+            not self.is_parked or self.request.host.within(node.host_free)
+        )
 
     def note_touch(self, now: float) -> None:
         self.touched_at = now
@@ -80,7 +90,17 @@ class Requeuer:
         self._last_refusals: dict[str, tuple[Refusal, float]] = {}
         self._last_ruled_out: frozenset[str] = frozenset()
         self._stale: set[str] = set()
+        self._answering = ""
+        """The UID of the touched pod that has last come to filter."""
+        self._misses: deque[float] = deque(maxlen=_TOUCHES_PER_PASS)
+        """When touched pods were refused again."""
         self._wake = asyncio.Event()
+
+    def __len__(self) -> int:
+        return len(self._waiters)
+
+    def __iter__(self) -> Iterator[Waiter]:
+        return iter(self._waiters.values())
 
     def add(self, pod: Pod, request: PodRequest, ruled_out: frozenset[str], reason: Reason) -> None:
         rank = (-pod.spec.priority, pod.metadata.creation_timestamp or "")
@@ -88,8 +108,10 @@ class Requeuer:
             ruled_out = self._last_ruled_out  # Similar pods share one copy, to save memory.
         self._last_ruled_out = ruled_out
         self._waiters[pod.metadata.uid] = Waiter(
-            pod_ref(pod), rank, request, reason, ruled_out, self._clock(), owners(pod)
+            pod_ref(pod), rank, request, reason, ruled_out, self._clock(), owners(pod), ruled_out
         )
+        if self._answering == pod.metadata.uid:
+            self._misses.append(self._clock())
 
     def debounce(self, uid: str, refusal: Refusal) -> Refusal:
         """In a long queue, repeats the pod's previous refusal for as long as the reason is the same.
@@ -98,12 +120,13 @@ class Requeuer:
         """
         last, since = self._last_refusals.get(uid, (refusal, _NEVER))
         is_recent = self._clock() < since + _LONGEST_PATIENCE_SECONDS
-        if len(self._last_refusals) < _LONG_QUEUE or last.reason is not refusal.reason or not is_recent:
+        if len(self._last_refusals) < LONG_QUEUE or last.reason is not refusal.reason or not is_recent:
             self._last_refusals[uid] = refusal, self._clock()
         return self._last_refusals[uid][0]
 
     def remove(self, uid: str) -> None:
-        self._waiters.pop(uid, None)
+        waiter = self._waiters.pop(uid, None)
+        self._answering = uid if waiter and waiter.touched_at != _NEVER else ""
 
     def waiter(self, uid: str) -> Waiter | None:
         return self._waiters.get(uid)
@@ -136,8 +159,9 @@ class Requeuer:
         candidates: dict[PodRequest, list[str]] = {}
         due, any_fits = [], False
         kept = [each for each in self._ledger.yielding(sys.maxsize) if each.node in nodes]
-        # Each touch that went unanswered lets one more pod try for the same capacity, so rounds double.
+        # Each touch that came to nothing lets one more pod try for the same capacity, so rounds double.
         extra = sum(_NEVER < waiter.touched_at <= now - _ANSWER_SECONDS for waiter in self._waiters.values())
+        extra += sum(now < missed_at + _MISS_SECONDS for missed_at in self._misses)
         for waiter in sorted(self._waiters.values(), key=lambda waiter: waiter.rank):
             if waiter.reason is Reason.GANG:  # The gang controller has its members retried together.
                 continue
@@ -178,7 +202,7 @@ class Requeuer:
             ]
         for name in tuple(candidates[waiter.request]):
             node = nodes[name]
-            if self._freed_at[name] <= waiter.refused_at or name in waiter.ruled_out:
+            if self._freed_at[name] <= waiter.refused_at or not waiter.may_use(node):
                 continue
             try:
                 placement = on_node(waiter.request, node, Policy(), steps)
@@ -192,9 +216,8 @@ class Requeuer:
     def _find_kept_node(self, waiter: Waiter, kept: list[Reservation]) -> Node | None:
         """Finds a node that would fit the pod but for a reservation that yields to it."""
         yielding = [each for each in kept if each.priority < -waiter.rank[0] or each.owner == waiter.pod.uid]
-        freed = {
-            each.node for each in yielding if self._freed_at[each.node] > waiter.refused_at
-        } - waiter.ruled_out
+        freed = {each.node for each in yielding if self._freed_at[each.node] > waiter.refused_at}
+        freed -= waiter.barred
         if not freed:
             return None
         with self._ledger.without(yielding):

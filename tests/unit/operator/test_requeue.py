@@ -47,3 +47,26 @@ def test_a_long_queue_keeps_its_words_until_the_reason_changes(queue, words):
         requeuer.debounce(uid, Refusal(Reason.FULL, "before"))
     assert requeuer.debounce(0, Refusal(Reason.FULL, "now")).detail == words
     assert requeuer.debounce(0, Refusal(Reason.FRAGMENTED, "other")).detail == "other"
+
+
+def test_pods_that_are_refused_again_do_not_starve_the_last():
+    ledger, (only,), clock = Ledger(), node("a", card()).cards, FakeClock()
+    ledger.set_card("object", "a", only)
+    ledger.set_offered("a", only.capacity)
+    requeuer = Requeuer(ledger, clock)
+
+    def refuse(uid):
+        requeuer.remove(uid)
+        stored = msgspec.convert({"metadata": {"uid": uid}, "spec": {"priority": -int(uid)}}, Pod)
+        requeuer.add(stored, request(app(100)), frozenset(), Reason.FULL)
+
+    for number in range(100):
+        refuse(str(number))
+    clock.now, touched = 1, []
+    requeuer.nodes_changed({"a"})
+    while clock.now < 10:
+        for waiter in requeuer.due():
+            touched.append(waiter.pod.uid)
+            refuse(waiter.pod.uid)
+        clock.now += 1
+    assert touched == list(map(str, range(100)))
