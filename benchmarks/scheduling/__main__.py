@@ -4,17 +4,17 @@ import argparse
 import subprocess
 import sys
 
-from benchmarks.scheduling import burst, gang, scale
+from benchmarks.scheduling import burst, gang, retries, scale
 
-PARTS = ("burst", "gang", "scale", "node")
+PARTS = ("burst", "retries", "gang", "scale", "node")
 
 parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
 parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS, help="node needs root")
-parser.add_argument("--nodes", type=int, default=1213, help="for burst and gang")
+parser.add_argument("--nodes", type=int, default=1213, help="for burst, retries and gang")
 parser.add_argument(
     "--pods", type=int, default=1000, choices=range(100, 2001), metavar="100..2000", help="for burst"
 )
-parser.add_argument("--rounds", type=int, default=3, help="for burst and gang")
+parser.add_argument("--rounds", type=int, default=3, help="for burst, retries and gang")
 parser.add_argument(
     "--variants", nargs="+", choices=burst.VARIANTS, default=list(burst.VARIANTS), help="for burst"
 )
@@ -22,6 +22,8 @@ parser.add_argument("--sizes", nargs="+", type=int, default=[500, 5000], help="n
 given, missed = parser.parse_args(), []
 if "burst" in given.parts:
     missed += burst.run(given.nodes, given.pods, given.rounds, given.variants)
+if "retries" in given.parts:
+    missed += retries.run(given.nodes, given.rounds)
 if "gang" in given.parts:
     missed += gang.run(given.nodes, given.rounds)
 if "scale" in given.parts:

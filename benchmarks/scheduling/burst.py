@@ -4,10 +4,9 @@ import statistics
 from collections import defaultdict
 from typing import NamedTuple
 
-from benchmarks.scheduling.rig import PATIENCE, rig
+from benchmarks.scheduling.rig import rig
 from benchmarks.scheduling.world import MIXED
 from tests.support.accounting import assert_books_are_true
-from tests.support.waiting import eventually
 
 
 class Variant(NamedTuple):
@@ -47,8 +46,7 @@ def once(bench, variant, count):
     if ours:
         bench.kube.set_policy(variant.policy, variant.policy)
     if variant.queue:
-        bench.load(bench.unfit)
-        eventually(lambda: bench.metric("qgpu_pending_pods") == len(bench.unfit), PATIENCE, every=2)
+        bench.queue()
     bench.wait_until_quiet()
     writes, cpu = bench.writes(), bench.cpu_seconds()
     rate, first = bench.place(bench.pods[variant.soft][:count])

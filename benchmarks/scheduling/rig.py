@@ -77,6 +77,11 @@ class Rig:
         used = {gpu["metadata"]["name"] for gpu in self.kube.items(GPUS) if gpu["status"]["allocations"]}
         self.load((key, gpu) for key, gpu in self.world.gpus() if gpu["metadata"]["name"] in used)
 
+    def queue(self):
+        """Has 2,000 pods wait that cannot fit."""
+        self.load(self.unfit)
+        eventually(lambda: self.metric("qgpu_pending_pods") >= len(self.unfit), PATIENCE, every=2)
+
     def stop(self, *names):
         for name in names:
             self.lab.supervisor.keep_down(name)
@@ -105,12 +110,13 @@ class Rig:
     def start_scheduler(self, mode):
         """`stock` is kube-scheduler alone, under our name so that it takes the same pods."""
         directory, program = self.lab.directory, kubernetes_bin() / "kube-scheduler"
-        configuration = manifests.scheduler_configuration(
-            directory / "pki/operator.kubeconfig", self.replica.extender_port, mode
-        )
+        chart = manifests.default_installation(mode)
+        kubeconfig, env = directory / "pki/operator.kubeconfig", chart.scheduler.env
+        configuration = chart.scheduler_configuration(kubeconfig, self.replica.extender_port)
         if mode == "stock":
             del configuration["extenders"], configuration["profiles"][0]["pluginConfig"]
             configuration["clientConnection"] |= {"qps": 5000, "burst": 5000}
+            env = {}
         elif mode == "framework":
             program = framework_scheduler(Console(stderr=True))
         (directory / "pki/bench.yaml").write_text(yaml.safe_dump(configuration))
@@ -118,7 +124,7 @@ class Rig:
         with contextlib.suppress(Refused):
             self.kube.delete(LEASE)
         self.lab.supervisor.start(
-            "scheduler", [program, "--secure-port=0", f"--config={directory}/pki/bench.yaml"]
+            "scheduler", [program, "--secure-port=0", f"--config={directory}/pki/bench.yaml"], env
         )
         self.lab.supervisor.keep_down("scheduler", False)
         holder = eventually(self._lease_holder, PATIENCE, every=_TICK_SECONDS)

@@ -140,7 +140,7 @@ def run(sizes):
         for key in _GROWING
         if large[key] / small[key] > max(sizes) / min(sizes)
     )
-    limits = {"ready, s": 75, "peak MiB": 1024, "writes while idle": 0}
+    limits = {"ready, s": 75, "taking the lead, s": 3, "peak MiB": 1024, "writes while idle": 0}
     yield from (
         f"{key} is {large[key]:.1f}, over {limit}" for key, limit in limits.items() if large[key] > limit
     )

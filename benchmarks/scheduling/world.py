@@ -4,6 +4,8 @@ import json
 import random
 import uuid
 
+from qgpu.model.names import MODEL_LABEL
+from qgpu_operator.controllers.model_labels import label_value
 from tests.support.builders import ALLOCATION, CORE, MEMORY, container, pod
 from tests.support.kube import NODES
 from tests.support.workloads import deploy
@@ -63,9 +65,10 @@ class World:
         return {"apiVersion": "v1", "kind": kind, **item}
 
     def nodes(self):
-        for number, (name, (_, mib, cards, cpus)) in enumerate(self.kinds.items()):
+        for number, (name, (model, mib, cards, cpus)) in enumerate(self.kinds.items()):
             node = self._copy(self._node, "Node", name)
             node["metadata"]["labels"] |= {"kubernetes.io/hostname": name, "zone": f"z{number % 3}"}
+            node["metadata"]["labels"][MODEL_LABEL] = label_value([model])
             for part in ("capacity", "allocatable"):
                 node["status"][part] |= {"cpu": str(cpus), CORE: str(100 * cards), MEMORY: str(mib * cards)}
             yield f"minions/{name}", node
