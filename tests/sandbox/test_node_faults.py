@@ -178,6 +178,12 @@ def test_cards_whose_uuids_start_alike_get_an_object_each(kube, lab, driver):
     assert {gpu["spec"]["uuid"]: gpu["metadata"]["name"] for gpu in kube.gpus().values()} == names
 
 
+def test_gpu_objects_carry_no_managed_fields_even_after_writes(kube):
+    kube.run(pod("holder", 10, **HERE))
+    eventually(lambda: any(gpu["status"].get("allocations") for gpu in kube.gpus().values()))
+    assert [gpu["metadata"].get("managedFields") for gpu in kube.gpus().values()] == [None] * len(HEALTHY)
+
+
 def test_a_cordon_survives_restarts_index_changes_and_a_new_node(kube, lab, driver):
     kube.cordon("gpu-1/0")
     eventually(lambda: "cordoned" in (lab.node_dir("gpu-1") / "state/cards.json").read_text())
