@@ -144,7 +144,7 @@ scheduler:
   # `extender` runs the stock kube-scheduler. `framework` runs the one in the qGPU image, which has qGPU's plugin compiled in, and gives way to `extender` where it cannot run.
   # @schema {enum: [extender, framework]}
   mode: extender
-  # Whether the extender's kube-scheduler uses queueing hints, under which a long queue costs more. `auto` turns them off before 1.34. `false` does so on 1.34 too, by running as 1.33, which ignores `resourceClaims`.
+  # Whether the extender's kube-scheduler uses queueing hints. `auto` turns them off before 1.34. `false` does so on 1.34 too, by running as 1.33, which ignores `resourceClaims`.
   # @schema {type: [string, boolean], enum: [auto, true, false]}
   queueingHints: auto
   # For kube-scheduler, such as `{GenericWorkload: true}`.

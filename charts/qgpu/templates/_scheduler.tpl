@@ -53,7 +53,7 @@ A stored value must not block an upgrade, so one that the cluster has outgrown g
 {{- $hints := toString $values.queueingHints -}}
 {{- if and (not $framework) (or (eq $hints "false") (and (ne $hints "true") (has $minor (list 32 33)))) -}}
 {{- if gt $minor 34 -}}
-{{- $_ := set $ignored "scheduler.queueingHints=false" (printf "kube-scheduler %s cannot turn its hints off, so a long queue slows the extender" $version) -}}
+{{- $_ := set $ignored "scheduler.queueingHints=false" (printf "kube-scheduler %s cannot turn its hints off" $version) -}}
 {{- else if eq $minor 34 -}}
 {{- /* The hints are locked on from 1.34. As 1.33 it would overlook a pod's own `resources`, and overfill nodes. */ -}}
 {{- $flags = list "--feature-gates=SchedulerQueueingHints=false,PodLevelResources=true" "--emulated-version=1.33" -}}
