@@ -49,8 +49,7 @@ def lab(request, tmp_path_factory):
     ) as lab:
         with contextlib.closing(lab.balance_webhooks()):
             yield lab
-        for name in lab.supervisor.names():
-            assert "Traceback" not in lab.supervisor.log(name).read_text(), f"see {lab.supervisor.log(name)}"
+        lab.assert_no_tracebacks()
 
 
 @pytest.fixture

@@ -31,8 +31,7 @@ def lab(tmp_path_factory):
     options = {"kubernetes": framework_settings()["version"], "settings": ["dra.enabled=true"]}
     with Lab.started(tmp_path_factory.mktemp("sandbox"), uniform(2, 2, "T4"), **options) as lab:
         yield lab
-        for name in lab.supervisor.names():
-            assert "Traceback" not in lab.supervisor.log(name).read_text(), f"see {lab.supervisor.log(name)}"
+        lab.assert_no_tracebacks()
 
 
 @pytest.fixture

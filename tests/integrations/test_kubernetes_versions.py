@@ -31,8 +31,7 @@ _numbers = itertools.count(1)
 def lab(request, tmp_path_factory):
     with Lab.started(tmp_path_factory.mktemp("sandbox"), PLAN, mode=request.param, kubernetes=NEWEST) as lab:
         yield lab
-        for name in lab.supervisor.names():
-            assert "Traceback" not in lab.supervisor.log(name).read_text(), f"see {lab.supervisor.log(name)}"
+        lab.assert_no_tracebacks()
 
 
 @pytest.fixture

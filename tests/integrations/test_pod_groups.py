@@ -43,8 +43,7 @@ def lab(request, tmp_path_factory):
         for name in ("controller-manager", "default-scheduler"):
             add_flags(lab, name, GATE)
         yield lab
-        for name in lab.supervisor.names():
-            assert "Traceback" not in lab.supervisor.log(name).read_text(), f"see {lab.supervisor.log(name)}"
+        lab.assert_no_tracebacks()
 
 
 @pytest.fixture(scope="module", params=["false", "true"], ids=["off", "on"])

@@ -33,8 +33,7 @@ def lab(request, tmp_path_factory, mode):
         with pytest.MonkeyPatch.context() as patch:  # the CLI runs kubectl
             patch.setenv("PATH", str(lab.kubectl.parent), prepend=os.pathsep)
             yield lab
-        for name in lab.supervisor.names():
-            assert "Traceback" not in lab.supervisor.log(name).read_text(), f"see {lab.supervisor.log(name)}"
+        lab.assert_no_tracebacks()
 
 
 @pytest.fixture

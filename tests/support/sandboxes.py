@@ -67,6 +67,10 @@ class Lab(Sandbox):
     def kube(self):
         return Kube(self.kubeconfig, self.kubectl)
 
+    def assert_no_tracebacks(self):
+        for path in map(self.supervisor.log, self.supervisor.names()):
+            assert "Traceback" not in path.read_text(), f"see {path}"
+
     def kill_and_restart(self, component):
         asyncio.run(self.restart(component))
 

@@ -30,8 +30,7 @@ def lab(tmp_path_factory):
         tmp_path_factory.mktemp("sandbox"), from_file(Path(__file__).with_name("cluster.yaml"))
     ) as lab:
         yield lab
-        for name in lab.supervisor.names():
-            assert "Traceback" not in lab.supervisor.log(name).read_text(), f"see {lab.supervisor.log(name)}"
+        lab.assert_no_tracebacks()
 
 
 @pytest.fixture(scope="module")
