@@ -20,6 +20,10 @@ _LOOKAHEAD = 50
 _SCARCE_NODES = 25
 _SURPLUS_CARDS = -4, 8
 """A node's surplus of CPU counts only within these bounds, in cards that it could feed."""
+_CARDS_OF_A_CPU_POD = -1.5
+"""A pod without a GPU weighs a surplus as a request for so many cards would."""
+_LAST_NODE_DEMAND = 0.2
+"""The demand for several cards that is added once only one node could meet it."""
 
 
 class Tuning(NamedTuple):
@@ -130,7 +134,7 @@ class Adaptive:
             return 0
         fed = self._fleet.free_cpu[rows] / self._cpu_per_card
         surplus = np.clip(fed - self._fleet.total_free_percent[rows] / 100, *_SURPLUS_CARDS)
-        return np.asarray(self._tuning.surplus * (core / 100 or -1.5) * surplus)
+        return np.asarray(self._tuning.surplus * (core / 100 or _CARDS_OF_A_CPU_POD) * surplus)
 
     def _card_costs(self, classes: Ints, before: Ints, after: Ints) -> Floats:
         leftover = self._leftover[classes, after] - self._leftover[classes, before]
@@ -143,7 +147,7 @@ class Adaptive:
         scarcity = self._multi_demand * np.exp(-self._multi_hosts / _SCARCE_NODES)
         # The very last node is spared however rare such requests are.
         scarcity = tuning.scarcity * (
-            scarcity + _normalised(self._multi_demand) * (self._multi_hosts == 1) / 5
+            scarcity + _normalised(self._multi_demand) * (self._multi_hosts == 1) * _LAST_NODE_DEMAND
         )
         spoilt = weighted_sum(self._hosts_multi[rows] > hosts_multi, scarcity)
         return np.asarray(
