@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from qgpu.apis.objects import Node, PodSpec, PreferredTerm, Toleration
+from qgpu.apis.objects import Node, PodSpec, PreferredTerm, Taint, Toleration
 from qgpu.cluster.node_fit import preference_for, tolerates
 from qgpu.placement.fleet import Fleet, Ints, Mask
 
@@ -27,10 +27,12 @@ class NodePreferences:
     def node_changed(self, old: Node | None, new: Node | None) -> None:
         if old is not None:
             self._tainted.discard(old.metadata.name)
-        if new is not None and any(taint.effect == "PreferNoSchedule" for taint in new.spec.taints):
+        if new is not None and _soft_taints(new):
             self._tainted.add(new.metadata.name)
         if not (
-            old and new and (old.metadata.labels, old.spec.taints) == (new.metadata.labels, new.spec.taints)
+            old
+            and new
+            and (old.metadata.labels, _soft_taints(old)) == (new.metadata.labels, _soft_taints(new))
         ):
             self._ranks.clear()
 
@@ -38,8 +40,8 @@ class NodePreferences:
         """Higher is better."""
         if not self._matter_to(spec) or (node := self._nodes.get(name)) is None:
             return 0
-        soft = (taint for taint in node.spec.taints if taint.effect == "PreferNoSchedule")
-        return preference_for(spec, node) - _TAINT_WEIGHT * sum(not tolerates(spec, each) for each in soft)
+        untolerated = sum(not tolerates(spec, taint) for taint in _soft_taints(node))
+        return preference_for(spec, node) - _TAINT_WEIGHT * untolerated
 
     def _matter_to(self, spec: PodSpec) -> bool:
         return bool(self._tainted or spec.affinity.node_affinity.preferred)
@@ -56,3 +58,7 @@ class NodePreferences:
         ranks = self._ranks[key]
         for rank in np.unique(ranks[among])[::-1]:
             yield int(rank), among & (ranks == rank)
+
+
+def _soft_taints(node: Node) -> list[Taint]:
+    return [taint for taint in node.spec.taints if taint.effect == "PreferNoSchedule"]
