@@ -167,6 +167,16 @@ def test_the_command_shows_the_moves_and_then_makes_them(kube):
     assert kube.run(pod("whole", 100)) == "gpu-1/0"
 
 
+def test_marking_pods_is_advised_only_if_one_is_not_marked(kube):
+    spread = pod("a", 30, annotations=MOVABLE | {"qgpu.io/replica-spread": "card"})
+    assert sorted(deploy(kube, spread, replicas=2)) == ["gpu-1/0", "gpu-2/0"]
+    refusal = defrag(kube, "--cards", 1).stderr
+    assert "keeps to replicaSpread" in refusal
+    assert "mark more pods" not in refusal
+    deploy(kube, pod("b", 30))
+    assert "mark more pods qgpu.io/movable" in defrag(kube, "--cards", 1).stderr
+
+
 def test_no_pod_moves_to_where_it_could_not_run(kube):
     deploy(kube, pod("a", 30, annotations=MOVABLE, **on_node("gpu-1")))
     deploy(kube, with_cpu("b", 30, 50, annotations=APART | MOVABLE))

@@ -12,6 +12,7 @@ from qgpu.cluster.reading import owners
 from qgpu.cluster.snapshot import Snapshot
 from qgpu.kube import paths
 from qgpu.kube.client import Api, ApiError
+from qgpu.model import names
 from qgpu.model.cards import NOTHING, Amount
 from qgpu.model.errors import QGPUError
 from qgpu.preemption import holds
@@ -52,15 +53,20 @@ async def defrag(
     else:
         options.print_data(report, output)
     if wanted and (gain := report.whole_cards_after - report.whole_cards_before) < wanted:
-        fix = f"ask for {gain}, or mark" if gain else "mark"
+        fewer = f"ask for {gain}, or " if gain else ""
         raise QGPUError(
-            f"moves can free {counted(gain, 'card')}, not {wanted}, so none is made; "
-            f"{fix} more pods qgpu.io/movable"
+            f"moves can free {counted(gain, 'card')}, not {wanted}, so none is made; {fewer}{_fix(report)}"
         )
     if plans and apply:
         await _apply(api, snapshot, plans, seconds)
     elif plans and output is Format.TABLE:
         print("Nothing has been moved. To make these moves, add --apply.")
+
+
+def _fix(report: Report) -> str:
+    if any(names.MOVABLE in each.reason for each in report.skipped):
+        return f"mark more pods {names.MOVABLE}"
+    return "give the movable pods more places: a move needs room, and keeps to replicaSpread and shareWith"
 
 
 async def _plan(
