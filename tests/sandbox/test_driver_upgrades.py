@@ -50,6 +50,7 @@ def test_by_default_nobody_is_evicted_and_the_wait_is_reported(kube, label):
     report = json.loads(qgpu("doctor", "--wait=0", "-o", "json", "--kubeconfig", kube.kubeconfig).stdout)
     (finding,) = next(check["findings"] for check in report["checks"] if check["name"] == "driver")
     assert (name in finding["message"], "kubectl drain gpu-1" in finding["fix"]) == (True, True)
+    assert f"kubectl label node gpu-1 {STATE}-" in finding["fix"]
     assert kube.phases() == {name: "Running"}
 
 

@@ -32,6 +32,8 @@ def drivers(facts: Facts) -> Findings:
 
 def _in_maintenance(facts: Facts, node: str, condition: Condition) -> Finding:
     found = _finding(f"node {node}", condition, "")
+    # The plugin's message has a placeholder for the node.
+    found = replace(found, fix=found.fix.replace("node NAME ", f"node {node} "))
     holders = sorted(str(entry.pod) for entry in facts.entries.get(node, ()) if entry.charges)
     if not holders:
         return found
