@@ -127,7 +127,10 @@ class Sandbox:
             console.print(f"Starting etcd and Kubernetes {plane.version()}")
             await plane.start(_APISERVER_FLAGS, _CONTROLLER_FLAGS)
             cards = sum(len(node.cards) for node in plan.nodes)
-            console.print(f"Starting qGPU on {len(plan.nodes)} nodes with {cards} simulated cards")
+            console.print(
+                f"Starting qGPU on {len(plan.nodes)} {'node' if len(plan.nodes) == 1 else 'nodes'} "
+                f"with {cards} simulated {'card' if cards == 1 else 'cards'}"
+            )
             await self._install(chart.objects_for(replicas[0].webhook_port))
             async with Api(self.kubeconfig) as api:
                 await self._start_qgpu(api, plane, chart, scheduler, options)

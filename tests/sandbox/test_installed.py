@@ -67,6 +67,7 @@ def test_up_restart_and_down(source, tmp_path):
         started = sandbox("up", "--nodes", "1", "--cards", "2", "--model", "a100", *values)
         assert started.returncode == 0, started.stderr
         assert "no effect in this sandbox: image.tag\n" in started.stderr
+        assert "on 1 node with 2 simulated cards\n" in started.stderr
         kube = Kube(directory / "kubeconfig", directory / "bin/kubectl")
         assert "NVIDIA A100-SXM4-80GB" in kube.kubectl("get", "gpus").stdout
         assert kube.run(pod("first", 30)) == "gpu-1/0"
