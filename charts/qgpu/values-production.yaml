@@ -35,4 +35,4 @@ driverUpgrades:
 #   policy.preferModels           needs your models, cheapest first.
 #   policy.nodePolicy: adaptive   packs best, but is hard to predict; try `qgpu simulate --from-cluster` first.
 #   admission.translate           would also take pods that are meant for another GPU plugin.
-#   scheduler.mode: framework     is for thousands of waiting pods, and runs on only some versions of Kubernetes.
+#   scheduler.mode: framework     is for large bursts on many hundreds of nodes, and runs on only some versions of Kubernetes.
