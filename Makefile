@@ -57,7 +57,7 @@ framework: .venv/.runtime ## compile kube-scheduler with qGPU's plugin; installs
 bench: .venv/.dev framework ## scheduling speed against stock kube-scheduler; see ARGS=--help
 	$(BIN)/python -m benchmarks.scheduling $(ARGS)
 
-soak: .venv/.dev ## 5,000 pods and 100 faults on two replicas; see ARGS=--help
+soak: .venv/.dev ## churn and faults on two replicas; see ARGS=--help
 	$(BIN)/python -m tests.soak $(ARGS)
 
 fuzz: .venv/.dev ## the parsers under atheris; ARGS is the seconds for each
