@@ -33,7 +33,8 @@ def framework_scheduler(console: Console) -> Path:
         return program
     if not (SOURCE / "go.mod").exists():
         raise ProgramsUnavailable(
-            f"framework mode is compiled from source; run qgpu from a checkout of qGPU, {_PREBUILT}"
+            "framework mode is compiled from source; "
+            f"run `pip install --editable .` in a checkout of qGPU, {_PREBUILT}"
         )
     program = cache_dir() / "framework" / _source_digest() / "qgpu-scheduler"
     if not program.exists():

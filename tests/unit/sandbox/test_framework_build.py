@@ -39,7 +39,7 @@ def test_an_old_go_counts_as_none(tmp_path, version, will_do):
 
 def test_outside_a_checkout_only_a_built_program_will_do(monkeypatch, tmp_path):
     monkeypatch.setattr(framework, "SOURCE", tmp_path)
-    with pytest.raises(QGPUError, match="from a checkout of qGPU, or point QGPU_FRAMEWORK_BIN"):
+    with pytest.raises(QGPUError, match=r"--editable \.` in a checkout of qGPU, or point QGPU_FRAMEWORK_BIN"):
         scheduler()
     monkeypatch.setenv("QGPU_FRAMEWORK_BIN", str(tmp_path))
     with pytest.raises(QGPUError, match="name the file itself"):
