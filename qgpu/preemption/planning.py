@@ -12,6 +12,7 @@ from typing import TypeVar
 from qgpu.apis.objects import PodSpec
 from qgpu.ledger.entries import Reservation
 from qgpu.model.pod_ref import PodRef
+from qgpu.model.policy import ReplicaSpread
 from qgpu.model.request import PodRequest
 from qgpu.preemption.candidates import Evaluator
 from qgpu.preemption.crowding import Crowding
@@ -64,12 +65,21 @@ def why_no_moves(evaluator: Evaluator, request: PodRequest, nodes: Iterable[str]
     """Explains why `find_moves` found no plan, by searching again with fewer restrictions."""
     destinations = evaluator.destinations(_ENOUGH_DESTINATIONS)
     nodes = yield from _emptiest_nodes(evaluator, request, nodes)
-    for marked_only in (True, False):  # Plans that only a disruption budget stops come first.
+    # Plans that only a disruption budget stops come first.
+    for marked_only, is_spread in ((True, True), (True, False), (False, True)):
         planner = MovePlanner(request, destinations)
         for name in nodes:
-            planner.consider(*evaluator.move_candidates(name, marked_only))
+            node, candidates = evaluator.move_candidates(name, marked_only)
+            if not is_spread:
+                candidates = [replace(each, spread=ReplicaSpread.NONE) for each in candidates]
+            planner.consider(node, candidates)
             if (yield):
                 return "the search for moves reached its time limit"
+        if planner.best and not is_spread:
+            return (
+                "the moves would bring replicas together, which replicaSpread forbids; "
+                "annotate their template qgpu.io/replica-spread: none"
+            )
         if planner.best and (why := evaluator.why_not_evictable(planner.best.targets.victims, moving=True)):
             return why
     return "no other card has a place for the pods that are in the way"

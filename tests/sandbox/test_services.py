@@ -65,7 +65,7 @@ def test_a_move_does_not_bring_replicas_together(kube):
     set_automatic(kube)
     try:
         kube.create(pod("whole", 100))
-        assert "no other card has a place" in kube.event("whole", "GPUCannotMakeRoom")
+        assert "which replicaSpread forbids" in kube.event("whole", "GPUCannotMakeRoom")
         set_policy(kube, replicaSpread="none", models=["T4"])
         kube.running("whole")
         becomes(lambda: len(cards_of(kube, "web")), 2)
