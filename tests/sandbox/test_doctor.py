@@ -155,6 +155,17 @@ def test_what_may_not_be_read_is_not_checked(kube, tmp_path):
     assert "qgpu-viewer" in refused.stderr
 
 
+def test_a_failed_card_with_pods_is_to_be_drained(kube, lab):
+    kube.run(with_cpu("both", 200, 1, **on_node("gpu-1")))
+    with lab.editing_cards("gpu-1") as cards:
+        cards[1]["lost"] = True
+    (lost,) = finds(lab, "driver Lost failed card gpu-1/1")
+    with lab.editing_cards("gpu-1") as cards:
+        cards[1]["lost"] = False
+    assert lost.fix.endswith("qgpu drain gpu-1/1")
+    is_healthy(lab)
+
+
 def test_the_driver_a_card_and_the_plugin(kube, lab):
     with lab.editing_cards("gpu-1") as cards:
         cards[1]["lost"] = True
@@ -162,6 +173,7 @@ def test_the_driver_a_card_and_the_plugin(kube, lab):
     away = driver.rename(driver.with_name("away"))
     _, lost = finds(lab, "driver NoDriver failed node gpu-2", "driver Lost failed card gpu-1/1")
     assert "dmesg" in lost.fix
+    assert "qgpu drain" not in lost.fix, "it has no pods"
     away.rename(driver)
     with lab.editing_cards("gpu-1") as cards:
         cards[1]["lost"] = False

@@ -50,7 +50,9 @@ def cards(facts: Facts) -> Findings:
         if health is not None and health.status != "True" and health.reason not in _OF_THE_NODE:
             card = unique_name(gpu, facts.gpus())
             found = _finding(f"card {card}", health, "see Health in docs/reference/cards.md")
-            yield replace(found, fix=f"{found.fix}; to move its pods: qgpu drain {card}")
+            if any(gpu.spec.uuid in entry.charges for entry in facts.entries.get(gpu.spec.node_name, ())):
+                found = replace(found, fix=f"{found.fix}; to move its pods: qgpu drain {card}")
+            yield found
 
 
 def toolkit(facts: Facts) -> Findings:
