@@ -145,6 +145,17 @@ def test_it_still_preempts_what_arrives_later(lab, kube):
     assert kube.cards("second") == "gpu-2/0"
 
 
+def test_it_preempts_on_a_node_that_loses_its_taint(lab, kube):
+    kube.run(pod("first", 100, **on_node("gpu-1")))
+    kube.run(pod("lesser", 100, **priority(kube, -1)))
+    kube.kubectl("taint", "node", "gpu-2", "kept:NoSchedule")
+    try:
+        park(lab, kube, pod("second", 100))
+    finally:
+        kube.kubectl("taint", "node", "gpu-2", "kept-")
+    assert kube.cards("second") == "gpu-2/0"
+
+
 def test_it_outlives_the_operator(lab, kube):
     kube.run(pod("first", 100, **on_node("gpu-1")))
     park(lab, kube, pod("second", 100, **on_node("gpu-1")))

@@ -21,6 +21,7 @@ from qgpu.model.policy import Policy
 from qgpu.placement.refusal import Refusal
 from qgpu_operator.cluster import Cluster
 from qgpu_operator.scheduler.barred_nodes import BarredNodes
+from qgpu_operator.scheduler.parked_kinds import ParkedKinds
 from qgpu_operator.scheduler.requeue import LONG_QUEUE, Requeuer, Waiter
 
 log = logging.getLogger(__name__)
@@ -59,6 +60,9 @@ class Parking:
     ) -> None:
         self._cluster, self._requeuer, self._has_victims, self._limit = cluster, requeuer, has_victims, limit
         self._barred = BarredNodes(cluster.node_objects)
+        self._kinds = ParkedKinds(cluster, requeuer)
+        self._freed = cluster.ledger.subscribe_to_freed()
+        """The nodes that have got capacity back, or have opened to some pod, since the last review."""
         self._spots: dict[str, _Spot] = {}
         self._told: dict[str, Refusal] = {}
         """The refusal that kube-scheduler last got for each pod, and so has put in its condition."""
@@ -83,6 +87,7 @@ class Parking:
             return False
         del self._told[uid]
         waiter.barred, waiter.is_parked = barred, True
+        self._kinds.add(waiter)
         stay = random.Random(uid).uniform(*_STAY_SECONDS)
         self._spots[uid] = _Spot(pod, waiter, refusal, self._cluster.clock() + stay)
         log.info("parked", extra={"pod": str(pod_ref(pod)), "uid": uid})
@@ -138,6 +143,7 @@ class Parking:
     def node_changed(self, old: Node | None, new: Node | None) -> None:
         if self._barred.update(old, new) and new is not None:
             self._requeuer.nodes_changed({new.metadata.name})
+            self._freed.add(new.metadata.name)
 
     def release_all(self) -> None:
         for uid in list(self._spots):
@@ -155,9 +161,19 @@ class Parking:
         for uid, spot in list(self._spots.items()):
             if now > spot.until or requeuer.waiter(uid) is not spot.waiter or self._has_victims(uid):
                 self._release(uid)
+        self._kinds.forget_departed()
+        self._release_preemptors()
         self._told = {uid: each for uid, each in self._told.items() if requeuer.waiter(uid)}
         self._strays &= self._cluster.unbound.keys()
         self._barred.keep_only(waiter.barred for waiter in requeuer)
+
+    def _release_preemptors(self) -> None:
+        """Preemption goes by kube-scheduler's last verdict on the nodes, which only a new try renews."""
+        for waiter in self._kinds.needing_verdicts(self._freed):
+            spot = self._spots.get(waiter.pod.uid)
+            if spot and spot.pod.spec.preemption_policy != "Never":
+                self._release(waiter.pod.uid)
+        self._freed.clear()
 
     async def run(self) -> None:
         try:

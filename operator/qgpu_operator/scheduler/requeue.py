@@ -59,6 +59,10 @@ class Waiter:
     """Whether pods behind it are left untouched while it has time to take the freed capacity."""
     patience: float = _ANSWER_SECONDS
 
+    @property
+    def priority(self) -> int:
+        return -self.rank[0]
+
     def is_due(self, now: float) -> bool:
         return now >= self.touched_at + self.patience
 

@@ -12,13 +12,15 @@ from qgpu.apis import objects
 from qgpu.cluster.node_fit import why_not_on
 from qgpu.cluster.reading import pod_request
 from qgpu.kube.client import Api
-from qgpu.model.cards import Reason
+from qgpu.ledger.entries import LedgerEntry
+from qgpu.model.cards import Host, Reason
+from qgpu.model.pod_ref import PodRef
 from qgpu.placement.refusal import Refusal
 from qgpu_operator.cluster import Cluster
 from qgpu_operator.scheduler.barred_nodes import BarredNodes
 from qgpu_operator.scheduler.parking import HEAD, Parking
 from qgpu_operator.scheduler.requeue import LONG_QUEUE, Requeuer
-from tests.support.builders import pod
+from tests.support.builders import card, container, node, pod
 from tests.support.clock import FakeClock
 
 FULL = Refusal(Reason.FULL, "no card")
@@ -33,7 +35,7 @@ def waiting(uid, created="2030-01-01T00:00:00Z", conditions=(UNSCHEDULABLE,), **
 
 class Queue:
     def __init__(self, length=LONG_QUEUE, limit=1000):
-        self.clock, self.with_victims = FakeClock(), set()
+        self.clock, self.with_victims, self.ruled_out = FakeClock(), set(), frozenset()
         self.cluster = Cluster(Api(), self.clock, lambda: datetime(2030, 1, 1, 0, 0, 10, tzinfo=UTC))
         self.requeuer = Requeuer(self.cluster.ledger, self.clock)
         self.parking = Parking(self.cluster, self.requeuer, self.with_victims.__contains__, limit)
@@ -44,12 +46,22 @@ class Queue:
         """Returns whether the pod was parked."""
         self.cluster.unbound[each.metadata.uid] = each
         self.parking.cycle_begins(each.metadata.uid)
-        self.requeuer.add(each, pod_request(each), frozenset(), refusal.reason)
+        self.requeuer.add(each, pod_request(each), self.ruled_out, refusal.reason)
         return self.parking.park(each, refusal, [])
 
     def refuse_twice(self, each, refusal=FULL):
         assert not self.refuse(each, refusal)
         return self.refuse(each, refusal)
+
+    def fill_node(self, priority):
+        """Adds the node "a", which has one CPU, and one card that the pod "tenant" takes."""
+        ledger, (only,) = self.cluster.ledger, node("a", card()).cards
+        ledger.set_card("object", "a", only)
+        ledger.set_offered("a", only.capacity, Host(1000))
+        self.bind("tenant", charges={only.uuid: only.capacity}, priority=priority)
+
+    def bind(self, uid, **fields):
+        self.cluster.ledger.pod_bound(LedgerEntry(PodRef(uid, "ns", uid), "a", **fields))
 
     def is_parked(self, uid):
         async def still_waits():
@@ -111,6 +123,39 @@ def test_what_releases_a_pod(event):
     queue = Queue()
     assert queue.refuse_twice(waiting("p"))
     RELEASES[event](queue)
+    assert not queue.is_parked("p")
+
+
+@pytest.mark.parametrize(
+    ("tenant", "fields", "ruled_out", "is_released"),
+    [
+        (-1, {}, "a", True),
+        (0, {}, "a", False),
+        (-1, {}, "", False),
+        (-1, {"preemptionPolicy": "Never"}, "a", False),
+        (-1, {"containers": [container(200)]}, "a", False),
+    ],
+)
+def test_a_pod_gets_a_new_verdict_on_a_node_where_it_could_preempt(tenant, fields, ruled_out, is_released):
+    queue = Queue()
+    queue.fill_node(tenant)
+    queue.bind("rival")
+    queue.parking.review()
+    queue.ruled_out = frozenset(ruled_out)
+    assert queue.refuse_twice(waiting("p", **fields))
+    queue.cluster.ledger.pod_ended("rival")
+    assert queue.is_parked("p") != is_released
+
+
+def test_a_pod_gets_a_new_verdict_when_a_lesser_pod_has_the_cpu_beside_a_freed_card():
+    queue, main = Queue(), container(100)
+    main["resources"]["requests"] = {"cpu": "1"}
+    queue.fill_node(0)
+    queue.parking.review()
+    assert queue.refuse_twice(waiting("p", containers=[main]))
+    queue.bind("hog", host=Host(1000))
+    queue.cluster.pod_objects["ns/hog"] = waiting("hog", priority=-1)
+    queue.cluster.ledger.pod_ended("tenant")
     assert not queue.is_parked("p")
 
 
