@@ -108,6 +108,7 @@ class Runtime:
             cluster, self.leadership, self._requeuer, self._gangs, self._volumes, self._instruments
         )
         scheduler.on_refusal = self._preemptor.refused
+        scheduler.must_yield = self._parking.must_yield
         verbs = (
             Extender(scheduler, self._binder, self._parking, self._preemptor.victims_proposed).routes
             + Framework(scheduler).routes

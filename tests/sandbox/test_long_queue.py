@@ -2,6 +2,7 @@
 
 import pytest
 
+from qgpu.model import names
 from qgpu_operator.scheduler.parking import HEAD
 from qgpu_operator.scheduler.requeue import LONG_QUEUE
 from qgpu_sandbox.topology import uniform
@@ -63,6 +64,17 @@ def test_it_starts_when_cards_are_freed(lab, kube):
     park(lab, kube, pod("second", 100, **on_node("gpu-1")))
     kube.remove("first")
     assert kube.cards("second") == "gpu-1/0"
+
+
+def test_it_gets_freed_cards_before_a_lesser_pod_that_has_just_arrived(lab, kube):
+    kube.run(pod("first", 100))
+    kube.run(pod("other", 100))
+    park(lab, kube, pod("second", 100, **priority(kube, 0, "Never")))
+    lesser = pod("lesser", 100, **priority(kube, -1))
+    kube.remove("first", force=True)
+    eventually(lambda: names.TOUCHED in kube.pod("second")["metadata"].get("annotations", {}))
+    kube.create(lesser)
+    kube.running("second")
 
 
 def test_it_starts_when_a_node_gets_its_label(lab, kube):

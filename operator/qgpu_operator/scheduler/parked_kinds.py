@@ -53,6 +53,16 @@ class ParkedKinds:
             if useful:
                 yield from (each for each in waiters if crowded or not useful.isdisjoint(each.ruled_out))
 
+    def any_fits(self, nodes: list[str], above: int) -> bool:
+        """Whether a pod with a priority above that one would fit on one of the nodes now."""
+        for waiters in self._kinds.values():
+            first = next(filter(self._still_waits, waiters), None) if waiters[0].priority > above else None
+            if first and (pod := self._cluster.unbound.get(first.pod.uid)):
+                request = self._cluster.quotas.limit(first.request, pod)
+                if any(_fits(request, self._ledger.node(name)) for name in nodes if name not in first.barred):
+                    return True
+        return False
+
     def _still_waits(self, waiter: Waiter) -> bool:
         return self._requeuer.waiter(waiter.pod.uid) is waiter
 

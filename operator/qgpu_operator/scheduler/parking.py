@@ -36,6 +36,8 @@ _STAY_SECONDS = 300.0, 900.0
 httpTimeout of the bind verb."""
 _GANG_ARRIVAL_SECONDS = 30.0
 """A younger member's gang may still be arriving, and parking would only delay its start."""
+_FIRST_TRY_SECONDS = 10.0
+"""How long freed capacity is kept for parked pods. They come back only after kube-scheduler's back-off."""
 
 
 @dataclass(slots=True)
@@ -63,6 +65,10 @@ class Parking:
         self._kinds = ParkedKinds(cluster, requeuer)
         self._freed = cluster.ledger.subscribe_to_freed()
         """The nodes that have got capacity back, or have opened to some pod, since the last review."""
+        self._freed_at: dict[str, float] = {}
+        """When the reviews of the last few seconds found each of those nodes."""
+        self._yielding_since: dict[str, float] = {}
+        """When each pod first gave way to a parked one. A refusal starts that count again."""
         self._spots: dict[str, _Spot] = {}
         self._told: dict[str, Refusal] = {}
         """The refusal that kube-scheduler last got for each pod, and so has put in its condition."""
@@ -80,6 +86,7 @@ class Parking:
         uid, waiter = pod.metadata.uid, self._requeuer.waiter(pod.metadata.uid)
         is_told = self._told.get(uid) == refusal and _is_unschedulable(pod)
         self._told[uid] = refusal
+        self._yielding_since.pop(uid, None)
         if not (waiter and is_told and self._is_in_tail(waiter) and self._may_stay(pod, waiter)):
             return False
         barred = self._barred.of(pod.spec)
@@ -92,6 +99,17 @@ class Parking:
         self._spots[uid] = _Spot(pod, waiter, refusal, self._cluster.clock() + stay)
         log.info("parked", extra={"pod": str(pod_ref(pod)), "uid": uid})
         return True
+
+    def must_yield(self, pod: Pod, nodes: list[str]) -> bool:
+        """Whether the pod would take freed capacity that a parked pod of higher priority has yet to try.
+
+        kube-scheduler tries a new pod at once, while a parked one takes a second or more.
+        """
+        freed = [name for name in nodes if name in self._freed or name in self._freed_at]
+        if not (freed and self._kinds.any_fits(freed, above=pod.spec.priority)):
+            return False
+        now = self._cluster.clock()
+        return now < self._yielding_since.setdefault(pod.metadata.uid, now) + _FIRST_TRY_SECONDS
 
     async def stay(self, uid: str) -> str:
         """Returns when the pod should be tried again, with the message that it has until then."""
@@ -163,8 +181,13 @@ class Parking:
                 self._release(uid)
         self._kinds.forget_departed()
         self._release_preemptors()
+        self._freed_at = {name: at for name, at in self._freed_at.items() if now < at + _FIRST_TRY_SECONDS}
+        self._freed_at.update(dict.fromkeys(self._freed, now))
+        self._freed.clear()
+        unbound = self._cluster.unbound
+        self._yielding_since = {uid: since for uid, since in self._yielding_since.items() if uid in unbound}
         self._told = {uid: each for uid, each in self._told.items() if requeuer.waiter(uid)}
-        self._strays &= self._cluster.unbound.keys()
+        self._strays &= unbound.keys()
         self._barred.keep_only(waiter.barred for waiter in requeuer)
 
     def _release_preemptors(self) -> None:
@@ -173,7 +196,6 @@ class Parking:
             spot = self._spots.get(waiter.pod.uid)
             if spot and spot.pod.spec.preemption_policy != "Never":
                 self._release(waiter.pod.uid)
-        self._freed.clear()
 
     async def run(self) -> None:
         try:

@@ -40,6 +40,7 @@ class Scheduler:
         self._cluster, self._leadership, self._requeuer = cluster, leadership, requeuer
         self._ledger, self._decider, self._decisions = cluster.ledger, Decider(cluster), instruments.decisions
         self.on_refusal: Callable[[Pod], None] = lambda pod: None
+        self.must_yield: Callable[[Pod, list[str]], bool] = lambda pod, nodes: False
 
     async def filter(self, pod: Pod, offered: Sequence[str]) -> list[str] | Refusal:
         """Usually picks one node and assumes the pod there, since scores would be stale by bind time."""
@@ -47,6 +48,7 @@ class Scheduler:
         offered = tuple(offered)  # The fleet caches its mask for a tuple.
         with self._decisions.time():
             result = self._gangs.admit(pod, offered) or self._decider.among(info, offered)
+            self._check_turn(info, result)
             if isinstance(result, Choice):
                 self._assume(info, result)
                 return [result.placement.node]
@@ -117,6 +119,15 @@ class Scheduler:
                 if each.node in tainted:
                     raise QGPUError(f"room on {each.node} is held for it; it is being given the toleration")
         return info
+
+    def _check_turn(self, info: PodInfo, result: Choice | list[str] | Refusal) -> None:
+        """Raises an error, after which kube-scheduler retries by itself, if another pod should go first."""
+        if isinstance(result, Refusal) or not info.request.containers:
+            return
+        if isinstance(result, Choice):
+            result = [] if result.reservation else [result.placement.node]
+        if self.must_yield(info.pod, result):
+            raise QGPUError("a pod of higher priority gets the first try at the free cards; trying again")
 
     def _assume_on(self, info: PodInfo, node: str) -> None:
         choice = self._decider.on_node(info, node)

@@ -159,6 +159,31 @@ def test_a_pod_gets_a_new_verdict_when_a_lesser_pod_has_the_cpu_beside_a_freed_c
     assert not queue.is_parked("p")
 
 
+def test_only_a_lesser_pod_yields_freed_cards_and_only_until_the_parked_pod_has_tried():
+    queue, lesser = Queue(), waiting("lesser", priority=-1)
+    queue.fill_node(0)
+    assert queue.refuse_twice(waiting("p"))
+    assert not queue.parking.must_yield(lesser, ["a"])
+    queue.cluster.ledger.pod_ended("tenant")
+    assert queue.parking.must_yield(lesser, ["a"])
+    assert not queue.parking.must_yield(waiting("equal"), ["a"])
+    queue.parking.release_all()
+    queue.parking.review()
+    assert queue.parking.must_yield(lesser, ["a"])
+    queue.refuse(waiting("p"))
+    assert not queue.parking.must_yield(lesser, ["a"])
+
+
+def test_a_parked_pod_that_never_comes_back_holds_up_a_lesser_one_for_seconds_only():
+    queue, lesser = Queue(), waiting("lesser", priority=-1)
+    queue.fill_node(0)
+    assert queue.refuse_twice(waiting("p"))
+    queue.cluster.ledger.pod_ended("tenant")
+    assert queue.parking.must_yield(lesser, ["a"])
+    queue.clock.now += 11
+    assert not queue.parking.must_yield(lesser, ["a"])
+
+
 def test_changes_from_before_it_was_parked_release_nothing():
     queue, new, touched = Queue(), waiting("p", conditions=()), waiting("p", annotations={"a": "b"})
     assert queue.refuse_twice(touched)
