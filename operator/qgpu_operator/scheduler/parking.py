@@ -132,6 +132,9 @@ class Parking:
         uid, spec = pod.metadata.uid, pod.spec
         if waiter.reason is Reason.MAKING_ROOM or self._has_victims(uid) or uid in self._strays:
             return False
+        # kube-scheduler's copy may be the older one, and no event would follow to release the pod.
+        if self._cluster.unbound.get(uid, pod).spec != spec:
+            return False
         # kube-scheduler would reserve the claims for the pod, or treat its PodGroup as placed.
         if spec.scheduling_group or (spec.resource_claims and spec.scheduler_name != names.CLAIM_SCHEDULER):
             return False

@@ -184,6 +184,14 @@ def test_a_parked_pod_that_never_comes_back_holds_up_a_lesser_one_for_seconds_on
     assert not queue.parking.must_yield(lesser, ["a"])
 
 
+def test_a_pod_that_got_a_toleration_during_its_cycle_is_not_parked():
+    queue, old = Queue(), waiting("p")
+    queue.refuse(old)
+    queue.cluster.unbound["p"] = new = waiting("p", tolerations=[{"operator": "Exists"}])
+    queue.parking.pod_changed(old, new)
+    assert not queue.parking.park(old, FULL, [])
+
+
 def test_changes_from_before_it_was_parked_release_nothing():
     queue, new, touched = Queue(), waiting("p", conditions=()), waiting("p", annotations={"a": "b"})
     assert queue.refuse_twice(touched)
