@@ -130,8 +130,12 @@ def test_two_foreign_groups_that_arrive_in_turns_do_not_block_each_other(kube, v
     kube.create(pods["a-0"], pods["b-0"])
     kube.pending("a-0", f"PodGroup a of {version.split('/')[0]} does not exist")
     assert "does not exist" in explain(kube, "a-0")["message"]
+    path = f"/apis/{version}/namespaces/{kube.namespace}/podgroups"
+    kube.post(path, thing(version, "PodGroup", "a", minMember=1_000_000))
+    kube.pending("a-0", "split the job")
+    kube.delete(f"{path}/a")
     for group in groups:
-        kube.post(f"/apis/{version}/namespaces/{kube.namespace}/podgroups", group)
+        kube.post(path, group)
     for names in (("a-launcher", "b-launcher", "a-1"), ("b-1",)):
         kube.kubectl("apply", "-f-", stdin=yaml.safe_dump_all(pods[name] for name in names))
         kube.all_running(["a-0", "a-1", "a-launcher", "b-launcher"])

@@ -15,6 +15,7 @@ from qgpu.gangs.pod_groups import group_size
 from qgpu.kube.client import Api, ApiError
 from qgpu.model.errors import InvalidInput
 from qgpu.model.gang import GangRef
+from qgpu.placement.refusal import Refusal
 from qgpu.service import wait_for
 from qgpu_operator.annotate_pod import touch
 from qgpu_operator.cluster import Cluster
@@ -89,6 +90,9 @@ class GangController:
                 await asyncio.sleep(0)
                 if self._leadership.term is not None and (count := self._gangs.census(gang)):
                     due += self._reconcile(gang, count)
+            for gang in self._gangs.waiting.values():
+                if gang.ref.kind.has_pod_group and gang.group_size is None:
+                    due += self._misinformed(gang, self._gangs.attempt(gang), gang.group_problem)
             await self._touch(due)
             await asyncio.sleep(0.05)
 
@@ -110,13 +114,18 @@ class GangController:
             and self._gangs.would_fit_anywhere(count)
         ):
             return {kind_of(pod): pod for pod in refused}.values()
+        return self._misinformed(gang, refusal, count.missing)
+
+    def _misinformed(self, gang: Gang, refusal: Refusal | None, state: object) -> list[Pod]:
+        """The members that were last told something else. Each is retried seldom while `state` stays."""
         if self._clock() < gang.changed_at + _SETTLE_SECONDS:
-            return ()
-        misinformed = (pod for pod in refused if gang.refused[pod.metadata.uid] != refusal)
+            return []
         due = (
             pod
-            for pod in misinformed
-            if self._is_due((pod.metadata.uid, count.missing), _NEW_MESSAGE_SECONDS)
+            for uid, told in gang.refused.items()
+            if told != refusal
+            and (pod := self._cluster.unbound.get(uid))
+            and self._is_due((uid, state), _NEW_MESSAGE_SECONDS)
         )
         return list(itertools.islice(due, _NEW_MESSAGES_PER_PASS))
 
