@@ -18,6 +18,8 @@ HOPELESS = [f"hopeless-{number}" for number in range(LONG_QUEUE + 10)]
 @pytest.fixture(scope="module", autouse=True)
 def queue(lab):
     kube = lab.kube()
+    if int(kube.get("/version")["minor"]) < 34:
+        pytest.skip("without queueing hints, few events make kube-scheduler retry these pods")
     kube.enter_namespace("queue")
     important = priority(kube, 1, "Never")
     kube.create(*(pod(name, 1600, **important) for name in HOPELESS))
