@@ -18,11 +18,13 @@ class Variant(NamedTuple):
     """Whether 2,000 pods that cannot fit are waiting."""
     goal: float = 0
     """As a multiple of stock's rate."""
+    goal_with_writes: float = 0
+    """The same, counted to the last write of any kind."""
 
 
 VARIANTS = {
     "stock": Variant("stock"),
-    "extender": Variant("extender", goal=1),
+    "extender": Variant("extender", goal=1, goal_with_writes=0.8),
     "extender-adaptive": Variant("extender", "adaptive", goal=0.8),
     "extender-queue": Variant("extender", queue=True, goal=0.8),
     "framework": Variant("framework", goal=3),
@@ -95,5 +97,7 @@ def run(nodes, pods, rounds, chosen):
         )
         if ratio < variant.goal:
             yield f"{name}: {ratio:.2f} of the stock rate"
+        if whole < variant.goal_with_writes:
+            yield f"{name}: {whole:.2f} of the stock rate, with all writes"
         if refused >= 1 or memory >= 300:
             yield f"{name}: {refused:.1f} % of binds refused, and {memory:.0f} MiB"
