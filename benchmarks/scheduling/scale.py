@@ -121,6 +121,9 @@ def measure(nodes):
         bench.start_scheduler("framework")
         bench.wait_until_quiet()
         figures["framework, pods/s"] = bench.place(bench.pods[""][800:1300])[0]
+        bench.queue()
+        bench.wait_until_quiet()
+        figures["taking the lead behind a queue, s"] = bench.start_scheduler("framework")
         bench.metric("qgpu_leader")  # a scrape's memory counts too
         return figures | {"peak MiB": bench.peak_mib()}
 
