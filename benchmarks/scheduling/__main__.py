@@ -14,7 +14,7 @@ parser.add_argument("--nodes", type=int, default=1213, help="for burst, retries 
 parser.add_argument(
     "--pods", type=int, default=1000, choices=range(100, 2001), metavar="100..2000", help="for burst"
 )
-parser.add_argument("--rounds", type=int, default=3, help="for burst, retries and gang")
+parser.add_argument("--rounds", type=int, default=7, help="for burst, retries and gang")
 parser.add_argument(
     "--variants", nargs="+", choices=burst.VARIANTS, default=list(burst.VARIANTS), help="for burst"
 )
