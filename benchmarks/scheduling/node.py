@@ -12,6 +12,8 @@ from tests.node.conftest import kube, machine  # noqa: F401
 from tests.node.witness import witness
 
 PODS, ROUNDS = 60, 3
+MOST_RATIO = 1.5
+"""Plain pods are given no driver, so the ratio includes NVIDIA's CDI hooks."""
 
 
 def seconds_until_running(client, manifests):
@@ -44,4 +46,4 @@ def test_start(machine, kube):  # noqa: F811
     plugin, nvml = peak_of(b"bin/qgpu-device-plugin"), peak_of(b"hardware.nvml_process")
     print(f"\nSeconds until {PODS} pods run: {times}; ratio {ratio:.2f}")
     print(f"Peak memory: {plugin:.0f} MiB for the plugin, and {nvml:.0f} MiB for its NVML process")
-    assert (ratio <= 1.2, plugin < 100) == (True, True)
+    assert (ratio <= MOST_RATIO, plugin < 100) == (True, True)
