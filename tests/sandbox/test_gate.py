@@ -168,7 +168,7 @@ def test_a_pod_whose_status_cannot_be_written_keeps_its_neighbour_too(kube):
     kube.as_operator().post(
         kube.path(name="bloated/binding"), {"metadata": metadata, "target": {"name": "gpu-1"}}
     )
-    becomes(lambda: kube.core_in_status()["gpu-1/0"], 60)
+    becomes(lambda: kube.core_in_status().get("gpu-1/0"), 60)
     kube.create(pod("urgent", 100, **priority(kube, 100)))
     told(kube, "urgent", "status cannot be written")
     assert untouched(kube)
