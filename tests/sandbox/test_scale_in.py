@@ -20,6 +20,8 @@ def costs(kube):
 
 
 def scale(kube, replicas, *names):
+    # Creation times are whole seconds, so cards that are ranked together can be in any order.
+    eventually(lambda: all(costs(kube).values()))
     kube.kubectl("scale", "deployment", *names, f"--replicas={replicas}")
     becomes(lambda: list(kube.phases().values()), ["Running"] * replicas * len(names))
     eventually(lambda: all(costs(kube).values()))
