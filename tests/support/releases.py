@@ -195,7 +195,7 @@ class Cluster:
         fields = {f"metadata.annotations['{key}']": text for key, text in metadata["annotations"].items()}
         fields["metadata.name"] = pod_name
         env = {
-            each["name"]: fields.get(each["valueFrom"]["fieldRef"]["fieldPath"], "")
+            each["name"]: each.get("value") or fields.get(each["valueFrom"]["fieldRef"]["fieldPath"], "")
             for each in container.get("env", [])
         }
         home = self.directory / pod_name
