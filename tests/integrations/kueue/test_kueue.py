@@ -125,7 +125,8 @@ def test_an_admitted_gang_that_the_cards_cannot_take_holds_none_of_them(teams):
     submit(a, job)
     becomes(lambda: len(a.pods()), 6)
     a.pending(min(a.pods()), "needs 6 pods together; 6 exist, and 4 fit")
-    assert (usage(a)["t4", CORE], a.core_in_status()) == (360, {})
+    becomes(lambda: usage(a).get(("t4", CORE)), 360)
+    assert a.core_in_status() == {}
 
 
 def test_a_job_is_counted_as_written_and_a_deployment_as_qgpu_admitted_its_pods(teams):
